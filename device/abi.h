@@ -74,6 +74,7 @@ struct isomem_scratch_header {
     /* By parity of the alltoallv: each sender's row of numbers, every half under the low half of the count of them. */
     uint64_t rows[2][ISOMEM_MAX_GPU_PES * (2 * ISOMEM_MAX_GPU_PES + 3)][2];
     uint32_t steps[ISOMEM_MAX_CHANNELS][ISOMEM_MAX_GPU_PES]; /* steps finished in this call; 0 between calls */
+    uint32_t running[ISOMEM_MAX_GPU_PES]; /* by sender: the last call in which its whole grid had started */
 };
 
 /* The low byte of each is a fault, so a call can take the state as its own with no arithmetic. */
@@ -87,10 +88,11 @@ struct isomem_team_counters {
     uint64_t claimed;      /* the number of the last call that started */
     uint64_t eager_blocks; /* finished blocks of calls made outside graphs */
     uint64_t barriers;
-    uint64_t exchanges; /* finished alltoallv calls, counted as `calls` is */
-    uint64_t far_steps; /* handed to the host */
-    uint64_t errands;   /* the world's: the last that a thread has taken */
-    uint64_t unused[8];
+    uint64_t exchanges;       /* finished alltoallv calls, counted as `calls` is */
+    uint64_t far_steps;       /* handed to the host */
+    uint64_t errands;         /* the world's: the last that a thread has taken */
+    uint64_t workspace_taken; /* by a product of cuBLASLt */
+    uint64_t unused[7];
     /* A cache line of their own, since they are busy. Each is back at 0 when a call ends. */
     uint32_t tickets;  /* tiles handed out */
     uint32_t finished; /* blocks that have finished their part */

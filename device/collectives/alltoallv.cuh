@@ -23,12 +23,12 @@ ISOMEM_DEVICE bool isomem_judge_table(const isomem_table &table, bool &needs_bul
     return isomem_all_well(call, isomem_block_group());
 }
 
-// Every thread of a grid of resident blocks, each of at least two warps. `exchanges` is the team's counter of that
-// name. Each block's first warp sees to the signatures, and the last block's also sends the row. The others move data.
-// running() is called once every row has come, which shows that every PE's blocks are all running.
-template <int Width, class Begin, class Running>
+// Every thread of a grid whose blocks have at least two warps. `exchanges` is the team's counter of that name. Each
+// block's first warp sees to the signatures, and the others move data.
+// The first warps call meet() once the call has begun, and met() once the signatures agree.
+template <int Width, class Begin, class Meet, class Met>
 ISOMEM_DEVICE void isomem_alltoallv(isomem_call &call, const isomem_exchange &exchange, uint64_t exchanges, Begin begin,
-                                    Running running) {
+                                    Meet meet, Met met) {
     ISOMEM_SHARED(isomem_exchange_memory, memory);
     ISOMEM_SHARED(isomem_incoming, incoming);
     const isomem_team_view &team = call.team;
@@ -38,13 +38,14 @@ ISOMEM_DEVICE void isomem_alltoallv(isomem_call &call, const isomem_exchange &ex
     bool is_short = Width != ISOMEM_ANY_WIDTH && !exchange.dest_offsets, needs_bulk = false;
     if (warp == 0) {
         blockIdx.x == 0 ? isomem_post_signature(call, (int)lane, begin) : begin();
-        if (blockIdx.x == gridDim.x - 1)
-            table.post<Width>((int)lane);
+        meet();
         isomem_check_signatures<true>(call, (int)lane);
         isomem_report_fault(call); // at once: after a mismatch the others wait for rows that never come
     } else {
         begin();
-        isomem_each_packet_share<Width>(movers, team.size, [&](int rank, uint32_t first, uint32_t stride) {
+        if (blockIdx.x == 0 && warp == (warps > 2 ? warps - 2 : 1)) // it has the least else to do
+            table.post<Width>((int)lane);
+        isomem_each_packet_share<Width>(movers, team, [&](int rank, uint32_t first, uint32_t stride) {
             const isomem_outgoing out = isomem_outgoing_to<Width>(exchange, team.size, rank);
             const uint64_t bytes = out.count * exchange.elem_bytes;
             if (!out.problem && 16ull * first < bytes && bytes <= exchange.packet_bytes && !call.fault)
@@ -58,12 +59,10 @@ ISOMEM_DEVICE void isomem_alltoallv(isomem_call &call, const isomem_exchange &ex
     if (!is_short && !(isomem_all_well(call, isomem_block_group()) && isomem_judge_table(table, needs_bulk)))
         return;
 
-    running();
-
     const auto count = [&](int rank) { return is_short ? incoming.count[rank] : table.count(rank, team.rank); };
     const auto offset = [&](int rank) { return is_short ? incoming.offset[rank] : table.offset(rank, team.rank); };
     if (warp) {
-        isomem_each_packet_share<Width>(movers, team.size, [&](int rank, uint32_t first, uint32_t stride) {
+        isomem_each_packet_share<Width>(movers, team, [&](int rank, uint32_t first, uint32_t stride) {
             const uint64_t bytes = count(rank) * exchange.elem_bytes;
             if (16ull * first < bytes && bytes <= exchange.packet_bytes)
                 isomem_receive_short(call, rank, {exchange.dest + offset(rank) * exchange.elem_bytes, bytes}, first,
@@ -78,6 +77,7 @@ ISOMEM_DEVICE void isomem_alltoallv(isomem_call &call, const isomem_exchange &ex
             if (exchange.recv_counts)
                 exchange.recv_counts[rank] = count(rank);
         }
+        met();
     }
     if (needs_bulk && isomem_all_well(call, isomem_block_group()))
         isomem_exchange_in_bulk(call, table, memory);

@@ -19,6 +19,7 @@ struct isomem_legs {
 struct isomem_exchange_memory {
     isomem_table_cache table;
     isomem_legs out, in;
+    uint64_t longest[ISOMEM_MAX_GPU_PES]; // of each sender's legs
 };
 
 // Where the window of `most` bytes from `skipped` on is to go. The legs are taken from the next rank on, so that the
@@ -52,61 +53,86 @@ ISOMEM_DEVICE void isomem_copy_legs(const isomem_team_view &team, const isomem_l
     });
 }
 
-// Every thread of the call.
-ISOMEM_DEVICE void isomem_exchange_in_bulk(isomem_call &call, const isomem_table &table,
-                                           isomem_exchange_memory &memory) {
+// In rounds, through two inboxes for each sender and channel. `longest` is the most that any pair sends in the channel.
+ISOMEM_DEVICE void isomem_exchange_through_inboxes(isomem_call &call, const isomem_exchange_memory &memory,
+                                                   isomem_channel<isomem_block_group> channel, uint32_t inbox_bytes,
+                                                   uint64_t longest) {
     const isomem_team_view &team = call.team;
-    const isomem_exchange &exchange = table.exchange;
-    const isomem_warps warps = isomem_warps_of(blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
-    const auto in_bulk = [&](int from, int to) {
-        return table.bytes(from, to) > exchange.packet_bytes ? table.bytes(from, to) : 0;
-    };
-    const auto place = [&](int from, int to) {
-        return in_bulk(from, to) ? exchange.dest + table.offset(from, to) * exchange.elem_bytes : exchange.dest;
-    };
-    for (int rank = (int)threadIdx.x; rank < team.size; rank += (int)blockDim.x) {
-        const uint64_t bytes = in_bulk(team.rank, rank);
-        const uint64_t offset = bytes ? isomem_outgoing_to(exchange, team.size, rank).offset : 0;
-        memory.out.at[rank] = {isomem_peer(team, place(team.rank, rank), rank),
-                               exchange.src + offset * exchange.elem_bytes, bytes};
-        memory.in.at[rank] = {place(rank, team.rank), team.bulk, rank == team.rank ? 0 : in_bulk(rank, team.rank)};
-    }
-    isomem_sync_block();
-
-    isomem_grid_steps grid = {gridDim.x};
-    if (!exchange.inbox_bytes) {
-        isomem_copy_legs<isomem_to_peer>(
-            team, memory.out, 0, ~0ull, warps,
-            [&](uint32_t tiles, auto function) { isomem_each_tile(team, warps, tiles, function); },
-            [](int, isomem_route way) { return way; });
-        return grid.finish(call);
-    }
-
-    // In rounds, through two inboxes for each sender. A step also says that the peers have emptied the older ones.
+    const isomem_warps warps = isomem_warps_of(threadIdx.x, blockDim.x);
     const auto in_turn = [&](uint32_t tiles, auto function) {
         for (uint32_t tile = warps.index; tile < tiles; tile += warps.count)
             function(tile);
     };
-    for (uint64_t round = 0, done = 0;; round++, done += exchange.inbox_bytes) {
-        const auto inbox = [&](int sender) {
-            return team.bulk + (round % 2 * team.size + sender) * exchange.inbox_bytes;
-        };
+    for (uint64_t done = 0; done < longest; done += inbox_bytes) {
+        char *inboxes = team.bulk + (uint64_t)(2 * channel.index + channel.steps % 2) * team.size * inbox_bytes;
+        const auto inbox = [&](int sender) { return inboxes + (uint64_t)sender * inbox_bytes; };
         isomem_copy_legs<isomem_to_peer>(
-            team, memory.out, done, exchange.inbox_bytes, warps, in_turn, [&](int rank, isomem_route way) {
+            team, memory.out, done, inbox_bytes, warps, in_turn, [&](int rank, isomem_route way) {
                 return isomem_route{rank == team.rank ? way.to : isomem_peer(team, inbox(team.rank), rank), way.from};
             });
-        if (!grid.step(call))
+        // It also says that the peers have emptied the inboxes that the next round fills.
+        if (!channel.step(call))
             return;
-        isomem_copy_legs<isomem_from_peer>(team, memory.in, done, exchange.inbox_bytes, warps, in_turn,
+        isomem_copy_legs<isomem_from_peer>(team, memory.in, done, inbox_bytes, warps, in_turn,
                                            [&](int rank, isomem_route way) {
                                                return isomem_route{way.to, inbox(rank)};
                                            });
-        bool more = false;
-        for (int pair = (int)threadIdx.x; pair < team.size * team.size; pair += (int)blockDim.x)
-            more |= in_bulk(pair / team.size, pair % team.size) > done + exchange.inbox_bytes;
-        if (!isomem_sync_block_any(more))
-            return grid.close(team);
     }
+    channel.close(team);
+}
+
+// Every thread of the call. Where dest is not symmetric, block b takes the b-th slice of every pair's data, on both
+// PEs.
+ISOMEM_DEVICE void isomem_exchange_in_bulk(isomem_call &call, const isomem_table &table,
+                                           isomem_exchange_memory &memory) {
+    constexpr uint32_t grain = 512;
+    const isomem_team_view &team = call.team;
+    const isomem_exchange &exchange = table.exchange;
+    const bool staged = exchange.inbox_bytes;
+    const uint32_t grains = exchange.inbox_bytes / grain, slice = staged ? blockIdx.x : 0;
+    const uint32_t slices = !staged ? 1 : grains < gridDim.x ? grains : gridDim.x;
+    if (slice >= slices)
+        return;
+    struct span {
+        uint64_t start, bytes;
+    };
+    const auto span_of = [&](int from, int to) {
+        const uint64_t bytes = table.bytes(from, to) > exchange.packet_bytes ? table.bytes(from, to) : 0;
+        const uint64_t each = staged ? (bytes / grain / slices + 1) * grain : bytes, start = slice * each;
+        return start >= bytes ? span{0, 0} : span{start, bytes - start < each ? bytes - start : each};
+    };
+    const auto place = [&](int from, int to, span part) {
+        return exchange.dest + (part.bytes ? table.offset(from, to) * exchange.elem_bytes + part.start : 0);
+    };
+    for (int rank = (int)threadIdx.x; rank < team.size; rank += (int)blockDim.x) {
+        const span out = span_of(team.rank, rank);
+        const uint64_t offset = out.bytes ? isomem_outgoing_to(exchange, team.size, rank).offset : 0;
+        memory.out.at[rank] = {isomem_peer(team, place(team.rank, rank, out), rank),
+                               exchange.src + offset * exchange.elem_bytes + out.start, out.bytes};
+        if (staged) {
+            const span in = span_of(rank, team.rank);
+            memory.in.at[rank] = {place(rank, team.rank, in), team.bulk, rank == team.rank ? 0 : in.bytes};
+            uint64_t longest = 0;
+            ISOMEM_NO_UNROLL
+            for (int to = 0; to < team.size; to++)
+                longest = span_of(rank, to).bytes > longest ? span_of(rank, to).bytes : longest;
+            memory.longest[rank] = longest;
+        }
+    }
+    isomem_sync_block();
+
+    if (staged) {
+        uint64_t longest = 0;
+        for (int rank = 0; rank < team.size; rank++)
+            longest = memory.longest[rank] > longest ? memory.longest[rank] : longest;
+        return isomem_exchange_through_inboxes(call, memory, {{}, slice, slices}, grains / slices * grain, longest);
+    }
+    const isomem_warps warps = isomem_warps_of(blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
+    isomem_copy_legs<isomem_to_peer>(
+        team, memory.out, 0, ~0ull, warps,
+        [&](uint32_t tiles, auto function) { isomem_each_tile(team, warps, tiles, function); },
+        [](int, isomem_route way) { return way; });
+    isomem_finish_grid(call);
 }
 
 #endif

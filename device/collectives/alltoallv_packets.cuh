@@ -8,15 +8,19 @@
 
 constexpr int ISOMEM_PACKET_DEPTH = 4;
 
-// Calls function(rank, first vector, stride) for this warp's share of the pairs that use packets.
+// Calls function(rank, first vector, stride) for this warp's share of the pairs that use packets. The same
+// warp takes both ends of a pair's share.
 template <int Width, class Function>
-ISOMEM_DEVICE void isomem_each_packet_share(isomem_warps warps, uint32_t npes, Function function) {
+ISOMEM_DEVICE void isomem_each_packet_share(isomem_warps warps, const isomem_team_view &team, Function function) {
+    const uint32_t npes = (uint32_t)team.size;
     const uint32_t ranks = Width == ISOMEM_ANY_WIDTH ? npes : Width; // a constant spares the divisions
     const uint32_t each = warps.count > ranks ? warps.count / ranks : 1;
     ISOMEM_NO_UNROLL
-    for (uint32_t share = warps.index; share < each * ranks; share += warps.count)
-        if (share % ranks < npes)
-            function((int)(share % ranks), share / ranks * ISOMEM_WARP + warps.lane, each * ISOMEM_WARP);
+    for (uint32_t share = warps.index; share < each * ranks; share += warps.count) {
+        const uint32_t rank = (share + ranks - (uint32_t)team.rank) % ranks;
+        if (rank < npes)
+            function((int)rank, share / ranks * ISOMEM_WARP + warps.lane, each * ISOMEM_WARP);
+    }
 }
 
 ISOMEM_DEVICE void isomem_send_packets(isomem_call &call, int rank, isomem_buffer<> src, uint32_t first,

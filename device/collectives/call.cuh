@@ -3,6 +3,9 @@
 // No PE finishes call n before it has every peer's signature for it, and a PE posts that only after its call n - 1 has
 // ended. So a PE is never more than one call ahead of another, and two copies of a buffer, used in turn, are enough.
 //
+// A block waits only for first blocks, which post the signatures, and for the peers' blocks of its own index. So a call
+// ends even if a PE has room for one block at a time, as happens when MPS gives several PEs the same SMs.
+//
 // A function that takes `begin` calls it to fill in the call's number, once its own first loads are under way.
 #ifndef ISOMEM_DEVICE_COLLECTIVES_CALL_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_CALL_CUH

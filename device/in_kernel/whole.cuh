@@ -148,8 +148,8 @@ ISOMEM_DEVICE bool isomem_grid_alltoallv(shmemx_grid_t &grid, const char *name, 
     signature.src = isomem_exchange_signature(&exchange);
     signature.algorithm = SHMEMX_ALGORITHM_LAMPORT;
     return isomem_grid_whole(grid, name, signature, [&](isomem_call &call, auto begin) {
-        isomem_alltoallv<ISOMEM_ANY_WIDTH>(call, exchange, isomem_load_relaxed_sys(&call.team.counters->exchanges),
-                                           begin, [] {});
+        isomem_alltoallv<ISOMEM_ANY_WIDTH>(
+            call, exchange, isomem_load_relaxed_sys(&call.team.counters->exchanges), begin, [] {}, [] {});
     });
 }
 

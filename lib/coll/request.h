@@ -15,6 +15,7 @@ struct isomem_request {
     shmemx_options_t options;
     cudaStream_t stream;
     const struct isomem_signature *part_of; /* null, or the GPU call that this one finishes and signs as */
+    bool frees_workspace;                   /* which that call took */
     /* For a GEMM on several machines: the buffers are rows of `columns` elements, a pitch apart. A null src is zeros.
      */
     struct {

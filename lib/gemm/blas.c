@@ -20,7 +20,9 @@ enum {
     LT_OPERATION_TRANSPOSE_A = 3,
     LT_OPERATION_EPILOGUE = 7,
     LT_OPERATION_BIAS = 8,
+    LT_PREFER_WORKSPACE = 1,
     LT_PREFER_REDUCTIONS = 3,
+    LT_REDUCE_IN_COMPUTE_TYPE = 2,
     LT_PREFER_ALIGNMENT_A = 5, /* then B, C and D */
 };
 
@@ -106,7 +108,8 @@ static uint32_t alignment_of(const void *address, const void *other) {
 static int describe(const struct isomem_gemm *gemm, struct product *product) {
     const shmemx_gemm_options_t *options = &gemm->options;
     const int type = gemm->request.dtype == SHMEMX_FLOAT16 ? LT_FLOAT16 : LT_BFLOAT16;
-    const uint32_t transpose = LT_TRANSPOSE, epilogue = LT_EPILOGUE_BIAS, no_reductions = 0;
+    const uint32_t transpose = LT_TRANSPOSE, epilogue = LT_EPILOGUE_BIAS, reductions = LT_REDUCE_IN_COMPUTE_TYPE;
+    const uint64_t workspace = gemm->request.team->gpu->workspace_bytes;
     const uint32_t of_c = alignment_of(gemm->request.dest, options->bias);
     const uint32_t alignments[] = {alignment_of(gemm->b, NULL), alignment_of(gemm->a, NULL), of_c, of_c};
     int status = lt.MatmulDescCreate(&product->operation, LT_COMPUTE_FLOAT32, LT_FLOAT32);
@@ -117,9 +120,11 @@ static int describe(const struct isomem_gemm *gemm, struct product *product) {
         (status =
              lt.MatmulDescSetAttribute(product->operation, LT_OPERATION_TRANSPOSE_A, &transpose, sizeof transpose)))
         return status;
-    /* Splitting k without a workspace would round partial sums to the output's type. */
-    status = lt.MatmulPreferenceSetAttribute(product->preference, LT_PREFER_REDUCTIONS, &no_reductions,
-                                             sizeof no_reductions);
+    /* The other ways to split k round partial sums to the output's type. */
+    status = lt.MatmulPreferenceSetAttribute(product->preference, LT_PREFER_REDUCTIONS, &reductions, sizeof reductions);
+    if (!status)
+        status =
+            lt.MatmulPreferenceSetAttribute(product->preference, LT_PREFER_WORKSPACE, &workspace, sizeof workspace);
     for (int i = 0; i < 4 && !status; i++)
         status = lt.MatmulPreferenceSetAttribute(product->preference, LT_PREFER_ALIGNMENT_A + i, &alignments[i],
                                                  sizeof *alignments);
@@ -129,19 +134,33 @@ static int describe(const struct isomem_gemm *gemm, struct product *product) {
     return lt.MatmulDescSetAttribute(product->operation, LT_OPERATION_BIAS, &options->bias, sizeof options->bias);
 }
 
-static int multiply(const struct isomem_gemm *gemm) {
+static int guard_workspace(const struct isomem_gemm *gemm, bool frees) {
+    const struct isomem_request *request = &gemm->request;
+    struct isomem_launch launch = {.frees_workspace = frees, .signature = {.blocks = 1, .threads = 1}};
+    return isomem_enqueue(request->call, request->team, request->stream, isomem_kernels.gemm_workspace, &launch,
+                          &launch);
+}
+
+int isomem_blas_free_workspace(const struct isomem_gemm *gemm) { return guard_workspace(gemm, true); }
+
+static int multiply(const struct isomem_gemm *gemm, bool *took_workspace) {
+    const struct isomem_gpu_team *gpu = gemm->request.team->gpu;
     const float one = 1, zero = 0;
     struct product product = {0};
     struct lt_choice choice;
     void **layouts = product.layouts, *c = gemm->request.dest;
-    int found = 0, status = describe(gemm, &product);
+    int found = 0, code = SHMEMX_SUCCESS, status = describe(gemm, &product);
     if (!status)
         status = lt.MatmulAlgoGetHeuristic(lt.handle, product.operation, layouts[0], layouts[1], layouts[2], layouts[2],
                                            product.preference, 1, &choice, &found);
-    if (!status)
-        status = !found ? LT_NOT_SUPPORTED
-                        : lt.Matmul(lt.handle, product.operation, &one, gemm->b, layouts[0], gemm->a, layouts[1], &zero,
-                                    c, layouts[2], c, layouts[2], choice.algorithm, NULL, 0, gemm->request.stream);
+    if (!status && !found)
+        status = LT_NOT_SUPPORTED;
+    if (!status && choice.workspace)
+        *took_workspace = !(code = guard_workspace(gemm, false));
+    if (!status && !code)
+        status = lt.Matmul(lt.handle, product.operation, &one, gemm->b, layouts[0], gemm->a, layouts[1], &zero, c,
+                           layouts[2], c, layouts[2], choice.algorithm, *took_workspace ? gpu->workspace : NULL,
+                           *took_workspace ? gpu->workspace_bytes : 0, gemm->request.stream);
     for (int i = 0; i < 3 && layouts[i]; i++)
         lt.MatrixLayoutDestroy(layouts[i]);
     if (product.preference)
@@ -149,18 +168,18 @@ static int multiply(const struct isomem_gemm *gemm) {
     if (product.operation)
         lt.MatmulDescDestroy(product.operation);
     if (status == LT_OK)
-        return SHMEMX_SUCCESS;
+        return code;
     return isomem_fail(status == LT_NOT_SUPPORTED ? SHMEMX_ERROR_UNSUPPORTED : SHMEMX_ERROR_CUDA, gemm->request.call,
                        "cuBLASLt failed with status %d at m %u, n %u, k %u", status, gemm->m, gemm->n, gemm->k);
 }
 
-static int open_and_multiply(const struct isomem_gemm *gemm) {
+static int open_and_multiply(const struct isomem_gemm *gemm, bool *took_workspace) {
     pthread_mutex_lock(&opening);
     if (!lt.handle && !lt.obstacle[0])
         open_library();
     pthread_mutex_unlock(&opening);
     if (lt.handle)
-        return multiply(gemm);
+        return multiply(gemm, took_workspace);
     return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, gemm->request.call,
                        "this GPU needs cuBLASLt 12 or 13 (%s); SHMEMX_CUBLASLT can give its path", lt.obstacle);
 }
@@ -175,7 +194,8 @@ static bool is_trusted(void) {
     return gpu->major != ISOMEM_HOPPER;
 }
 
-int isomem_blas_multiply(const struct isomem_gemm *gemm) {
+int isomem_blas_multiply(const struct isomem_gemm *gemm, bool *took_workspace) {
+    *took_workspace = false;
     if (!is_trusted())
         return SHMEMX_ERROR_UNSUPPORTED;
     /* Its first calls allocate, which a graph capture allows only to a thread in the relaxed mode. */
@@ -183,7 +203,7 @@ int isomem_blas_multiply(const struct isomem_gemm *gemm) {
     cu_context previous = isomem_device_enter();
     int code = ISOMEM_CUDA(gemm->request.call, cuThreadExchangeStreamCaptureMode, &mode);
     if (!code) {
-        code = open_and_multiply(gemm);
+        code = open_and_multiply(gemm, took_workspace);
         isomem_cuda.cuThreadExchangeStreamCaptureMode(&mode);
     }
     isomem_device_leave(previous);

@@ -28,5 +28,7 @@ struct isomem_thin_split isomem_thin_split(const struct isomem_gemm *gemm);
 
 int isomem_gemm_run(const struct isomem_gemm *gemm, shmemx_gemm_path_t path);
 
-/* This PE's product, into c. SHMEMX_ERROR_UNSUPPORTED where cuBLASLt is absent or cannot do it. */
-int isomem_blas_multiply(const struct isomem_gemm *gemm);
+/* This PE's product, into c. SHMEMX_ERROR_UNSUPPORTED where cuBLASLt is absent or cannot do it. If it sets
+ * *took_workspace, a later kernel of the call must free that. */
+int isomem_blas_multiply(const struct isomem_gemm *gemm, bool *took_workspace);
+int isomem_blas_free_workspace(const struct isomem_gemm *gemm);

@@ -113,10 +113,16 @@ static int run_fused(const struct isomem_gemm *gemm) {
     const int code = plan_tiles(gemm, &arguments, &blocks);
     /* Loading without the copy engine is slow. The strided kernel keeps the same protocol, so the peers need not know;
      * but its blocks have fixed tiles and must then all be resident, which a shared GPU does not promise. */
-    if (!arguments.in.mapped && gemm->options.path == SHMEMX_GEMM_AUTO && arguments.out.slots >= ISOMEM_BLOCK_SLOTS &&
-        arguments.own_gpu && isomem_blas_multiply(gemm) == SHMEMX_SUCCESS) {
-        arguments.launch.shared_bytes = 0;
-        return enqueue(gemm, SHMEMX_GEMM_FUSED, isomem_kernels.gemm_strided, blocks, ISOMEM_FUSED_THREADS, &arguments);
+    if (!code && !arguments.in.mapped && gemm->options.path == SHMEMX_GEMM_AUTO &&
+        arguments.out.slots >= ISOMEM_BLOCK_SLOTS && arguments.own_gpu) {
+        bool took_workspace = false;
+        const int multiplied = isomem_blas_multiply(gemm, &took_workspace);
+        arguments.launch.frees_workspace = took_workspace;
+        if (multiplied == SHMEMX_SUCCESS) {
+            arguments.launch.shared_bytes = 0;
+            return enqueue(gemm, SHMEMX_GEMM_FUSED, isomem_kernels.gemm_strided, blocks, ISOMEM_FUSED_THREADS,
+                           &arguments);
+        }
     }
     return code ? code
                 : enqueue(gemm, SHMEMX_GEMM_FUSED, isomem_kernels.gemm_fused, blocks, ISOMEM_FUSED_THREADS, &arguments);
@@ -169,10 +175,11 @@ static int multiply_alone(const struct isomem_gemm *gemm) {
     return code;
 }
 
-static int sum_products(const struct isomem_gemm *gemm) {
+static int sum_products(const struct isomem_gemm *gemm, bool frees_workspace) {
     const struct isomem_signature signature = signature_of(gemm, SHMEMX_GEMM_GENERAL);
     struct isomem_request request = gemm->request;
     request.part_of = &signature;
+    request.frees_workspace = frees_workspace;
     if (gemm->options.ldc != gemm->n || !gemm->k) {
         request.rows.columns = gemm->n;
         request.rows.dest_pitch = gemm->options.ldc;
@@ -185,18 +192,24 @@ static int sum_products(const struct isomem_gemm *gemm) {
 
 static int run_general(const struct isomem_gemm *gemm) {
     const struct isomem_team *team = gemm->request.team;
-    int code = isomem_blas_multiply(gemm);
+    const bool strided = gemm->m > 1 && gemm->options.ldc != gemm->n && !team->layout;
+    bool took_workspace = false;
+    int code = isomem_blas_multiply(gemm, &took_workspace);
     if (code == SHMEMX_ERROR_UNSUPPORTED && isomem_device.pes[team->pes[team->my_rank]].major == ISOMEM_HOPPER)
         code = multiply_alone(gemm);
+    /* The usual allreduce frees it, which saves a launch. */
+    if (took_workspace && (code || strided || team->size == 1 || team->layout)) {
+        const int freed = isomem_blas_free_workspace(gemm);
+        code = code ? code : freed;
+        took_workspace = false;
+    }
     if (code || team->size == 1)
         return code;
-    if (gemm->m > 1 && gemm->options.ldc != gemm->n && !team->layout)
-        return run_strided(gemm, SHMEMX_GEMM_GENERAL);
-    return sum_products(gemm);
+    return strided ? run_strided(gemm, SHMEMX_GEMM_GENERAL) : sum_products(gemm, took_workspace);
 }
 
 int isomem_gemm_run(const struct isomem_gemm *gemm, shmemx_gemm_path_t path) {
     if (!gemm->m || !gemm->n || !gemm->k)
-        return gemm->request.team->layout ? sum_products(gemm) : run_strided(gemm, path);
+        return gemm->request.team->layout ? sum_products(gemm, false) : run_strided(gemm, path);
     return path == SHMEMX_GEMM_FUSED ? run_fused(gemm) : path == SHMEMX_GEMM_THIN ? run_thin(gemm) : run_general(gemm);
 }

@@ -152,7 +152,7 @@ int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stre
     if (!code)
         code = launch->eager ? launch_eagerly(call, gpu, stream, kernel, grid, arguments)
                              : launch_in_graph(call, &gpu->order, capture, stream, kernel, grid, arguments);
-    if (!code && !team->owner)
+    if (!code && !team->owner && launch->signature.collective)
         isomem_journal_gpu_call(team, !launch->eager, &launch->signature);
     pthread_mutex_unlock(&gpu->launching);
     isomem_device_leave(previous);

@@ -43,9 +43,6 @@ int isomem_device_meet_peers(struct isomem_team *world, const char *call);
 /* PEs of the job, this one included, on the same GPU as `pe`. */
 int isomem_device_sharers(int pe);
 
-/* Whether `pe` is alone on its GPU, or MPS keeps it to its share. */
-bool isomem_device_has_own_sms(int pe);
-
 /* The SMs of its GPU that `pe` can count on. */
 int isomem_device_sm_share(int pe);
 

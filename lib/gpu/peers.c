@@ -167,12 +167,6 @@ int isomem_device_meet_peers(struct isomem_team *world, const char *call) {
 
 int isomem_device_sharers(int pe) { return isomem_device.pes[pe].sharers; }
 
-bool isomem_device_has_own_sms(int pe) {
-    const struct isomem_gpu_facts *facts = &isomem_device.pes[pe];
-    const int sharers = isomem_device_sharers(pe);
-    return sharers == 1 || facts->sms * sharers <= facts->whole_sms;
-}
-
 int isomem_device_sm_share(int pe) {
     const struct isomem_gpu_facts *facts = &isomem_device.pes[pe];
     const int sharers = isomem_device_sharers(pe);

@@ -129,6 +129,7 @@ int isomem_plan_launch(const struct isomem_plan *plan, enum isomem_collective co
                        struct isomem_launch *launch, const void *arguments, shmemx_algorithm_t *ran) {
     const struct isomem_request *request = plan->request;
     launch->parts = (uint8_t)plan->parts;
+    launch->frees_workspace = request->frees_workspace;
     launch->signature = isomem_plan_signature(plan, collective, count);
     const int code = isomem_enqueue(request->call, request->team, request->stream, plan->kernel, launch, arguments);
     if (!code && ran)

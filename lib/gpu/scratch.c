@@ -42,8 +42,10 @@ static uint32_t timeout_ticks(void) {
     return isomem_settings.timeout == 0 || ticks >= INT32_MAX - 1 ? 0 : (uint32_t)ticks + 1;
 }
 
-/* Header, escapes, packets (up to a quarter), and the rest for bulk transfers. */
-static void lay_out(struct isomem_team_view *view, char *scratch, size_t bytes) {
+/* Header, escapes, packets (up to a quarter), bulk transfers, and a sixteenth for cuBLASLt. That cannot borrow the bulk
+ * area, which a peer may still be reading after this PE's call has ended. */
+static void lay_out(struct isomem_gpu_team *gpu, char *scratch, size_t bytes) {
+    struct isomem_team_view *view = &gpu->view;
     const size_t rows = 2 * (size_t)view->size, most_slots = (size_t)1 << 26, page = 4096;
     size_t row = 1;
     while (2 * row * rows * 16 <= bytes / 4 && 2 * row * rows <= most_slots)
@@ -55,7 +57,10 @@ static void lay_out(struct isomem_team_view *view, char *scratch, size_t bytes) 
     view->packets = scratch + packets;
     view->packet_row = (uint32_t)row;
     view->bulk = scratch + bulk;
-    view->bulk_bytes = bytes - bulk;
+    const size_t workspace = (bytes - bytes / 16) / page * page;
+    view->bulk_bytes = workspace - bulk;
+    gpu->workspace = scratch + workspace;
+    gpu->workspace_bytes = bytes - workspace;
 }
 
 /* A kernel that starts early is promised the previous one's writes only within its GPU. Peers see them too where they
@@ -65,12 +70,10 @@ bool isomem_starts_early(void) {
            isomem_gpu_heap.provider != &isomem_host_provider;
 }
 
-/* On a shared GPU a kernel that starts early, and then waits, can take SMs that a peer's current one needs. MPS
- * percentages prevent that only roughly, so there the current kernel must also fit in half its SMs. */
+/* On a shared GPU a kernel that starts early, and then waits, can take SMs that a peer's current one needs. So
+ * there the current kernel must fit in half its share. */
 static int overlap_threads(void) {
-    if (isomem_device_sharers(isomem_job.my_pe) == 1)
-        return ISOMEM_OWN_GPU_THREADS;
-    return isomem_device_has_own_sms(isomem_job.my_pe) ? ISOMEM_MAX_THREADS / 2 : 0;
+    return isomem_device_sharers(isomem_job.my_pe) == 1 ? ISOMEM_OWN_GPU_THREADS : ISOMEM_MAX_THREADS / 2;
 }
 
 static void describe(struct isomem_team *team, struct isomem_gpu_team *gpu) {
@@ -82,7 +85,7 @@ static void describe(struct isomem_team *team, struct isomem_gpu_team *gpu) {
     view->counters = &tables->counters[team->slot];
     view->mailbox = isomem_mailbox_assign(near);
     view->timeout = timeout_ticks();
-    lay_out(view, isomem_gpu_heap.base + gpu->scratch->offset, gpu->scratch->bytes);
+    lay_out(gpu, isomem_gpu_heap.base + gpu->scratch->offset, gpu->scratch->bytes);
     gpu->pes = isomem_set_of(team->pes, team->size);
     view->overlap_threads = isomem_starts_early() ? (uint16_t)overlap_threads() : 0;
     gpu->resident_threads = ISOMEM_MAX_THREADS;

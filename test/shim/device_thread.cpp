@@ -44,7 +44,7 @@ class Device {
     // A block has an SM to itself until it ends. Kernels get SMs in the order in which they became ready.
     void fill_sms() {
         for (Grid &grid : grids)
-            while (grid.started < grid.blocks && blocks.size() < static_cast<size_t>(knobs().sms))
+            while (grid.started < grid.blocks && blocks.size() < static_cast<size_t>(knobs().free_sms))
                 blocks.push_back(std::make_unique<Block>(grid, grid.started++));
     }
 

@@ -10,7 +10,7 @@ enum class PeerAccess { works, denied, drops_writes };
 
 struct Knobs {
     std::vector<int> visible; // the GPU behind each of this process's ordinals
-    int sms;
+    int sms, free_sms;
     uint64_t memory_bytes;
     PeerAccess peer_access;
     bool native_atomics, vmm, multicast, mps, weak_memory;

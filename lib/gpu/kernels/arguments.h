@@ -14,6 +14,7 @@ struct isomem_launch {
     uint8_t eager;   /* not in a graph, so the blocks count themselves for isomem_kernel_await_calls */
     uint8_t overlap; /* an isomem_overlap */
     uint8_t parts;   /* channels in a block */
+    uint8_t frees_workspace;
     uint8_t cluster; /* this and the next are for the launch, as in isomem_grid */
     uint32_t shared_bytes;
     struct isomem_signature signature;
@@ -72,7 +73,8 @@ struct isomem_word_arguments {
     X(stream_transfer) X(stream_wait) X(stream_barrier) X(stream_move) \
     X(stream_reduce) X(allreduce_oneshot) X(allreduce_twoshot_packet) X(allreduce_nvls) \
     X(allgather_push) X(allgather_pull) X(allgather_staged) X(gemm_fused) \
-    X(gemm_thin) X(gemm_strided) X(far_errand) X(far_transfer) X(far_step) X(far_cells)
+    X(gemm_thin) X(gemm_strided) X(gemm_workspace) \
+    X(far_errand) X(far_transfer) X(far_step) X(far_cells)
 #define ISOMEM_KERNELS_BY_WIDTH(X) \
     X(allreduce_lamport) X(allreduce_twoshot_lamport) X(allreduce_direct) X(allreduce_staged) \
     X(allgather_lamport) X(alltoallv) X(reduce_scatter_lamport) X(reduce_scatter_direct) \

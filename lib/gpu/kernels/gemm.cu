@@ -54,3 +54,18 @@ ISOMEM_KERNEL(isomem_kernel_gemm_strided, ISOMEM_STRIDED_THREADS, Arguments) {
     });
     isomem_end_kernel(a.launch);
 }
+
+// Takes or frees the team's workspace. The host orders a team's calls, but cannot see two graphs launched into
+// different streams, whose products would spoil each other's partial sums. It is no call of the team, and takes no
+// number.
+ISOMEM_KERNEL(isomem_kernel_gemm_workspace, ISOMEM_WARP, isomem_launch) {
+    const isomem_launch &launch = arguments;
+    isomem_run_call(launch, [&](isomem_call &call, auto begin) {
+        if (isomem_exchange_relaxed_gpu(&launch.team.counters->workspace_taken, (uint64_t)!launch.frees_workspace) &&
+            !launch.frees_workspace) {
+            begin();
+            isomem_give_up(call, ISOMEM_FAULT_CONCURRENT, -1);
+        }
+    });
+    isomem_count_eager_block(launch);
+}

@@ -30,13 +30,41 @@ ISOMEM_DEVICE void isomem_end_kernel(const isomem_launch &launch) {
         return;
     isomem_count_block(launch.team, blockIdx.x, gridDim.x);
     isomem_count_eager_block(launch);
+    if (launch.frees_workspace && blockIdx.x == 0)
+        isomem_store_relaxed_sys(&launch.team.counters->workspace_taken, (uint64_t)0);
 }
 
-// For a shared GPU, once every peer's grid is running, and so cannot be crowded out by a kernel that only waits.
-// Blocks start in order, so a word from a peer's last block shows that.
+// For a shared GPU, once the peers cannot be crowded out by a kernel that only waits.
 ISOMEM_DEVICE void isomem_allow_overlap(const isomem_launch &launch) {
     if (launch.overlap == ISOMEM_OVERLAP_WHEN_SAFE)
         isomem_let_next_kernel_start();
+}
+
+// One warp of each block, once the call has begun. Blocks start in order, so the last one speaks for the grid.
+ISOMEM_DEVICE void isomem_show_grid_runs(const isomem_call &call) {
+    const isomem_team_view &team = call.team;
+    if (blockIdx.x == gridDim.x - 1 && blockIdx.x && !call.fault)
+        for (int rank = (int)(threadIdx.x % ISOMEM_WARP); rank < team.size; rank += ISOMEM_WARP)
+            isomem_store_relaxed_sys(isomem_peer(team, team.header->running + team.rank, rank),
+                                     (uint32_t)call.number());
+}
+
+// The same warp, later. The next kernel starts once all blocks allow it, so only the last one need look at the peers.
+ISOMEM_DEVICE void isomem_overlap_when_grids_run(const isomem_launch &launch, isomem_call &call) {
+    const isomem_team_view &team = call.team;
+    if (launch.overlap != ISOMEM_OVERLAP_WHEN_SAFE)
+        return;
+    if (blockIdx.x == gridDim.x - 1 && blockIdx.x) {
+        ISOMEM_NO_UNROLL
+        for (int rank = (int)(threadIdx.x % ISOMEM_WARP); rank < team.size; rank += ISOMEM_WARP) {
+            isomem_deadline deadline = {};
+            while (!call.fault &&
+                   (int32_t)(isomem_load_relaxed_sys(team.header->running + rank) - (uint32_t)call.number()) < 0)
+                isomem_keep_waiting(call, deadline, rank);
+        }
+        isomem_sync_warp(~0u);
+    }
+    isomem_let_next_kernel_start();
 }
 
 template <class Body>
@@ -83,9 +111,14 @@ ISOMEM_DEVICE void isomem_run_bulk(const isomem_launch &launch, Algorithm algori
     const isomem_channel<isomem_part_group> channel = {
         {part, threads}, part * gridDim.x + blockIdx.x, gridDim.x * launch.parts};
     isomem_run_call(launch, [&](isomem_call &call, auto begin) {
-        // The last block posts where that must show that the whole grid runs.
-        const uint32_t poster = launch.overlap == ISOMEM_OVERLAP_WHEN_SAFE ? gridDim.x - 1 : 0;
-        if (!isomem_meet_peers(call, blockIdx.x == poster, begin))
+        // A grid of several blocks has a second warp, which is idle while the first meets the peers.
+        const bool watches = threadIdx.x / ISOMEM_WARP == 1 && blockIdx.x && blockIdx.x == gridDim.x - 1;
+        if (watches) {
+            begin();
+            isomem_show_grid_runs(call);
+            isomem_overlap_when_grids_run(launch, call);
+        }
+        if (!isomem_meet_peers(call, blockIdx.x == 0, [&] { watches ? void() : begin(); }))
             return;
         isomem_allow_overlap(launch);
         algorithm(call, channel);
