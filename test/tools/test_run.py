@@ -112,16 +112,17 @@ class Arguments(Mocked):
 
 
 class Mps(Mocked):
-    def test_shares(self):
-        for pes, gpus, share in (2, 1, "50"), (8, 1, "12.50"), (3, 1, "33.33"), (5, 2, "33.33"), (8, 4, "50"):
+    def test_pes_that_outnumber_the_gpus_get_a_daemon_and_no_percentage(self):
+        for pes, gpus in (2, 1), (8, 1), (5, 4):
             with self.subTest(pes=pes, gpus=gpus):
                 self.launch("-np", pes, "./a", MOCK_GPUS=gpus)
-                self.assertEqual((self.events(), self.variable(SHARE)), (WITH_MPS, share))
+                self.assertEqual((self.events(), self.variable(SHARE)), (WITH_MPS, None))
                 self.assertFalse(Path(self.variable("CUDA_MPS_PIPE_DIRECTORY")).exists())
 
     def test_the_pes_of_all_programs_count(self):
-        self.launch("-np", "1", "./a", "-n", "50", ":", "-n", "3", "./b")
-        self.assertEqual(self.variable(SHARE), "25")
+        for gpus, events in (3, WITH_MPS), (4, ["job ran"]):
+            self.launch("-np", "1", "./a", "-n", "50", ":", "-n", "3", "./b", MOCK_GPUS=gpus)
+            self.assertEqual(self.events(), events)
 
     def test_the_users_share_stays(self):
         self.launch("-np", "4", "./a", **{SHARE: "10"})
@@ -138,12 +139,12 @@ class Mps(Mocked):
         ]:
             with self.subTest(words=words, env=env):
                 self.launch("-np", "4", *words, "./a", **env)
-                self.assertEqual((self.events(), self.variable(SHARE)), (["job ran"], None))
+                self.assertEqual(self.events(), ["job ran"])
 
     def test_visible_devices_go_to_the_daemon_alone(self):
         self.launch("-np", "4", "./a", MOCK_GPUS=8, CUDA_VISIBLE_DEVICES="5,6")
         self.assertEqual(self.events()[0], "mps started on 5,6")
-        self.assertEqual((self.variable(SHARE), self.variable("CUDA_VISIBLE_DEVICES")), ("50", None))
+        self.assertIsNone(self.variable("CUDA_VISIBLE_DEVICES"))
 
     def test_the_users_daemon_is_used_unless_it_is_dead(self):
         (self.folder / "control").touch()
@@ -151,7 +152,7 @@ class Mps(Mocked):
         self.assertEqual(self.events(), WITH_MPS)
         (self.folder / "alive").touch()
         self.launch("-np", "4", "./a")
-        self.assertEqual((self.events(), self.variable(SHARE)), (["job ran"], "25"))
+        self.assertEqual(self.events(), ["job ran"])
         self.assertEqual(self.variable("CUDA_MPS_PIPE_DIRECTORY"), str(self.folder))
 
     def test_status_and_input_pass_through(self):
