@@ -113,7 +113,10 @@ endforeach
 device_far_core = device_exchange_core + ['allreduce/odd_counts', 'allreduce/teams', 'primitives/data_before_its_signal']
 # PEs, the pretend machine of each, cases, the simulated GPUs
 foreach job : have_ucx ? [
-  [3, '001', ['machines', 'primitives', 'api', 'api_types/atomics', 'moe', 'gemm/known_shapes', 'gemm/empty_dimensions'], {}],
+  [3, '001', [
+    'machines', 'primitives', 'api', 'api_types/atomics', 'moe', 'gemm/known_shapes', 'gemm/empty_dimensions',
+    'allreduce/same_bits_on_the_host',
+  ], {}],
   [4, '0121', [
     device_far_core, 'allreduce/types_and_operations', 'allreduce/graph_replays', 'allreduce/one_team_in_two_streams',
     'alltoallv/bad_numbers', 'moe_failures/bad_expert_id', 'failures/mismatched_counts', 'failures/a_pe_stays_away',

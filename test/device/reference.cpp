@@ -98,7 +98,6 @@ uint64_t reduce_floats(shmemx_dtype_t dtype, shmemx_op_t op, bool native, const 
         else
             totals[index] = step(totals[index], value);
     }
-    std::transform(totals.begin(), totals.end(), totals.begin(), stored);
     const Real total = std::accumulate(totals.begin() + 1, totals.end(), totals[0], step);
     return encode(dtype, op == SHMEMX_AVG ? total / static_cast<Real>(values.size()) : total);
 }

@@ -103,6 +103,13 @@ static struct isomem_request request_within(const struct chunked *chunked, void 
     return within;
 }
 
+static int gather_within(const struct chunked *chunked, void *dest, const void *src, size_t bytes) {
+    struct isomem_request within = request_within(chunked, dest, src, SHMEMX_UINT8, bytes);
+    within.op = SHMEMX_SUM;
+    within.options.accumulate = SHMEMX_ACCUMULATE_FP32;
+    return isomem_gpu_allgather(&within, NULL);
+}
+
 static size_t share_count(const struct chunked *chunked) {
     return (size_t)chunked->request->team->layout->most_held * chunked->partition.cell;
 }
@@ -118,17 +125,17 @@ static int prepare(const struct chunked *chunked, size_t chunk) {
         request_within(chunked, share_of(chunked, false, chunk), chunked->far->cells,
                        chunked->widens ? SHMEMX_FLOAT32 : chunked->request->dtype, share_count(chunked));
     const int code = move_cells(chunked, chunk, true, NULL);
+    /* A lone PE's part is copied: reducing it would saturate an fp8 infinity. */
+    if (!code && chunked->machine->size == 1)
+        return gather_within(chunked, within.dest, within.src, within.bytes);
     return code ? code : isomem_gpu_reduce_scatter(&within, NULL);
 }
 
 static int deliver(const struct chunked *chunked, size_t chunk) {
     if (chunked->collective == ISOMEM_COLLECTIVE_REDUCE_SCATTER)
         return move_cells(chunked, chunk, false, share_of(chunked, true, chunk));
-    struct isomem_request within = request_within(chunked, chunked->far->cells, share_of(chunked, true, chunk),
-                                                  SHMEMX_UINT8, share_count(chunked) * chunked->size);
-    within.op = SHMEMX_SUM;
-    within.options.accumulate = SHMEMX_ACCUMULATE_FP32;
-    const int code = isomem_gpu_allgather(&within, NULL);
+    const int code = gather_within(chunked, chunked->far->cells, share_of(chunked, true, chunk),
+                                   share_count(chunked) * chunked->size);
     return code ? code : move_cells(chunked, chunk, false, NULL);
 }
 
