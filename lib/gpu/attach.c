@@ -41,7 +41,7 @@ static int open_locally(const char *call) {
     int code = check_limits(call);
     if (!code)
         code = isomem_units_check(call);
-    if (code || (code = isomem_device_open(call)) || (code = isomem_kernels_load(call)) ||
+    if (code || (code = isomem_device_open(call)) || (code = isomem_kernels_load(call, isomem_device.context)) ||
         (code = isomem_gemm_prepare(call)) || (code = isomem_team_tables_open(call)))
         return code;
     return isomem_mailboxes_open(call);
@@ -132,7 +132,6 @@ static void detach(void) {
     isomem_mailboxes_close();
     isomem_team_tables_close();
     isomem_blas_close();
-    isomem_kernels_unload();
     isomem_device_close();
 }
 

@@ -122,6 +122,7 @@ struct cu_launch {
     X(cuCtxGetCurrent, , (cu_context * context))                                                                       \
     X(cuCtxSetCurrent, , (cu_context context))                                                                         \
     X(cuCtxGetDevice, , (int *device))                                                                                 \
+    X(cuCtxGetId, , (cu_context context, uint64_t * id))                                                               \
     X(cuCtxSynchronize, , (void))                                                                                      \
     X(cuMemGetInfo, _v2, (size_t * available, size_t * total))                                                         \
     X(cuMemAlloc, _v2, (cu_address * address, size_t bytes))                                                           \
@@ -166,7 +167,6 @@ struct cu_launch {
     X(cuEventElapsedTime, , (float *milliseconds, cu_event start, cu_event end))                                       \
     X(cuEventDestroy, _v2, (cu_event event))                                                                           \
     X(cuModuleLoadData, , (CUmodule * module, const void *image))                                                      \
-    X(cuModuleUnload, , (CUmodule module))                                                                             \
     X(cuModuleGetFunction, , (cu_function * function, CUmodule module, const char *name))                              \
     X(cuModuleGetGlobal, _v2, (cu_address * address, size_t * bytes, CUmodule module, const char *name))               \
     X(cuFuncSetAttribute, , (cu_function function, int attribute, int value))                                          \

@@ -2,7 +2,6 @@
 
 #include "core/error.h"
 #include <stdio.h>
-#include <string.h>
 
 /* One image for each file of kernels/, from images.S. The list ends with null. */
 extern const void *const isomem_kernel_images[];
@@ -12,6 +11,7 @@ enum { MAX_MODULES = 16 };
 struct isomem_kernels isomem_kernels;
 static CUmodule modules[MAX_MODULES];
 static int loaded;
+static uint64_t loaded_in; /* a context's id, which no later context has */
 
 static int find(const char *call, cu_function *kernel, const char *name, int width) {
     char symbol[96];
@@ -33,7 +33,13 @@ static int find_widths(const char *call, cu_function *kernels, const char *name)
     return code;
 }
 
-int isomem_kernels_load(const char *call) {
+int isomem_kernels_load(const char *call, cu_context context) {
+    uint64_t id = 0;
+    int code = ISOMEM_CUDA(call, cuCtxGetId, context, &id);
+    if (code)
+        return code;
+    loaded = id == loaded_in ? loaded : 0;
+    loaded_in = id;
     for (; loaded < MAX_MODULES && isomem_kernel_images[loaded]; loaded++) {
         const int result = isomem_cuda.cuModuleLoadData(&modules[loaded], isomem_kernel_images[loaded]);
         if (result != CU_OK && !ISOMEM_GPU_ARCHS[0])
@@ -46,18 +52,11 @@ int isomem_kernels_load(const char *call) {
         if (result != CU_OK)
             return isomem_driver_result(call, "cuModuleLoadData", result);
     }
-    int code = SHMEMX_SUCCESS;
 #define FIND(name) code = code ? code : find(call, &isomem_kernels.name, #name, -1);
 #define FIND_WIDTHS(name) code = code ? code : find_widths(call, isomem_kernels.name, #name);
     ISOMEM_KERNELS(FIND)
     ISOMEM_KERNELS_BY_WIDTH(FIND_WIDTHS)
     return code;
-}
-
-void isomem_kernels_unload(void) {
-    while (loaded)
-        isomem_cuda.cuModuleUnload(modules[--loaded]);
-    memset(&isomem_kernels, 0, sizeof isomem_kernels);
 }
 
 int isomem_kernel_launch(const char *call, cu_function kernel, struct isomem_grid grid, cudaStream_t stream,

@@ -207,6 +207,14 @@ int cuCtxGetDevice(int *device) {
     return CU_OK;
 }
 
+int cuCtxGetId(cu_context context, uint64_t *id) {
+    SHIM_ENTER(driver);
+    if (!context)
+        return INVALID_CONTEXT;
+    *id = static_cast<uint64_t>(context->ordinal) + 1;
+    return CU_OK;
+}
+
 int cuCtxSynchronize() {
     SHIM_ENTER(no_capture);
     return wait_for_all_tasks();

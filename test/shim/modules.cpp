@@ -42,17 +42,6 @@ int cuModuleLoadData(CUmodule *module, const void *) {
     const std::lock_guard<std::mutex> lock(catalogue().mutex);
     *module = new CUmod_st;
     catalogue().modules.insert(*module);
-    object_count++;
-    return CU_OK;
-}
-
-int cuModuleUnload(CUmodule module) {
-    SHIM_ENTER(no_capture);
-    const std::lock_guard<std::mutex> lock(catalogue().mutex);
-    if (catalogue().modules.erase(module) == 0)
-        return INVALID_HANDLE;
-    delete module;
-    object_count--;
     return CU_OK;
 }
 

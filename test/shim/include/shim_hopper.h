@@ -34,7 +34,7 @@ void isomem_grow_registers() {}
 template <int Count>
 void isomem_shrink_registers() {}
 
-inline uint32_t isomem_cluster_size() { return 1; }
+inline uint32_t isomem_pair_size() { return 1; }
 inline void isomem_sync_cluster() { isomem_sync_block(); }
 
 inline void isomem_mbarrier_init(uint64_t *barrier, uint32_t arrivals) {
