@@ -173,11 +173,11 @@ class Interruptions(Mocked):
         wait_until(lambda: "job started" in self.events())
         return launcher
 
-    def test_signals_reach_the_job_before_mps_stops(self):
-        for name in "INT", "TERM", "HUP":
-            with self.subTest(name):
+    def test_signals_reach_the_job_once_before_mps_stops(self):
+        for name, kill in ("INT", os.kill), ("TERM", os.kill), ("HUP", os.kill), ("INT", os.killpg):
+            with self.subTest(name, kill=kill.__name__):
                 launcher = self.start(start_new_session=True)
-                launcher.send_signal(signal.Signals[f"SIG{name}"])
+                kill(launcher.pid, signal.Signals[f"SIG{name}"])
                 self.assertEqual(launcher.wait(15), 9)
                 self.assertEqual(self.events()[2:], [f"job got {name}", "mps stopped"])
 
@@ -189,11 +189,11 @@ class Interruptions(Mocked):
         self.assertEqual(self.events()[2:], ["job got INT", "mps stopped"])
 
     def test_a_killed_launcher_leaves_nothing(self):
-        for kill, expected in (os.kill, ["job got TERM", "mps stopped"]), (os.killpg, ["mps stopped"]):
+        for kill in os.kill, os.killpg:
             with self.subTest(kill.__name__):
                 kill(self.start(start_new_session=True).pid, signal.SIGKILL)
                 wait_until(lambda: not Path(self.variable("CUDA_MPS_PIPE_DIRECTORY")).exists())
-                self.assertEqual(self.events()[2:], expected)
+                self.assertEqual(self.events()[2:], ["job got TERM", "mps stopped"])
 
 
 if __name__ == "__main__":
