@@ -41,6 +41,7 @@ ISOMEM_DEVICE void isomem_alltoallv(isomem_call &call, const isomem_exchange &ex
         meet();
         isomem_check_signatures<true>(call, (int)lane);
         isomem_report_fault(call); // at once: after a mismatch the others wait for rows that never come
+        met();
     } else {
         begin();
         if (blockIdx.x == 0 && warp == (warps > 2 ? warps - 2 : 1)) // it has the least else to do
@@ -77,7 +78,6 @@ ISOMEM_DEVICE void isomem_alltoallv(isomem_call &call, const isomem_exchange &ex
             if (exchange.recv_counts)
                 exchange.recv_counts[rank] = count(rank);
         }
-        met();
     }
     if (needs_bulk && isomem_all_well(call, isomem_block_group()))
         isomem_exchange_in_bulk(call, table, memory);

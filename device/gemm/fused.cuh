@@ -75,7 +75,7 @@ struct isomem_fused_block {
             else if (warp == 14 && team.size > 1)
                 announce();
         }
-        if (isomem_cluster_size() > 1)
+        if (isomem_pair_size() > 1)
             isomem_sync_cluster(); // the other block may still be arriving at this one's barriers
     }
 
@@ -108,16 +108,18 @@ struct isomem_fused_block {
 
     ISOMEM_DEVICE void load() const {
         isomem_stage_ring stages = ring();
-        const uint64_t policy = isomem_l2_policy(ISOMEM_REUSE_NORMAL);
+        // A strip's blocks read a's rows at about the same time, and then the cache is better left to the scratch.
+        const uint64_t a_policy = isomem_l2_policy(team.size > 1 ? ISOMEM_REUSE_NONE : ISOMEM_REUSE_NORMAL);
+        const uint64_t b_policy = isomem_l2_policy(ISOMEM_REUSE_NORMAL);
         uint32_t *tickets = team.size > 1 && out.symmetric ? &team.counters->tickets : nullptr;
         const auto draw = [&](uint32_t turn) {
-            if (lane() == 0 && blockIdx.x % isomem_cluster_size() == 0)
+            if (lane() == 0 && blockIdx.x % isomem_pair_size() == 0)
                 memory.queue.draw(turn, isomem_tile_count(order), tickets);
             isomem_sync_warp(~0u);
         };
         draw(0);
         each_tile([&](uint32_t index, uint32_t turn) {
-            isomem_load_tile(stages, in, isomem_tile_at(order, index), policy, policy);
+            isomem_load_tile(stages, in, isomem_tile_at(order, index), a_policy, b_policy);
             draw(turn + 1);
         });
     }

@@ -13,12 +13,12 @@ constexpr int ISOMEM_WARPGROUP = 4 * ISOMEM_WARP;
 struct isomem_stage_barriers {
     uint64_t full[ISOMEM_MAX_STAGES], empty[ISOMEM_MAX_STAGES];
 
-    // One thread. In a cluster a stage is empty once the warps of both blocks have read it.
+    // One thread. In a pair a stage is empty once the warps of both blocks have read it.
     ISOMEM_DEVICE void init(uint32_t stages, uint32_t reading_warps) {
         ISOMEM_NO_UNROLL
         for (uint32_t stage = 0; stage < stages; stage++) {
             isomem_mbarrier_init(full + stage, 1);
-            isomem_mbarrier_init(empty + stage, reading_warps * isomem_cluster_size());
+            isomem_mbarrier_init(empty + stage, reading_warps * isomem_pair_size());
         }
     }
 };
@@ -53,7 +53,7 @@ ISOMEM_DEVICE void isomem_load_lines(char *lines, uint32_t bytes, const isomem_g
     }
 }
 
-// One warp. The two blocks of a cluster have tiles in the same columns, and each fetches half of b for both; b's box
+// One warp. The two blocks of a pair have tiles in the same columns, and each fetches half of b for both; b's box
 // is then half of its rows in a stage. They must be on the same PE's inputs, and so agree on `mapped`.
 ISOMEM_DEVICE void isomem_load_tile(isomem_stage_ring &ring, const isomem_gemm_inputs &in, isomem_tile tile,
                                     uint64_t a_policy, uint64_t b_policy) {
@@ -72,7 +72,7 @@ ISOMEM_DEVICE void isomem_load_tile(isomem_stage_ring &ring, const isomem_gemm_i
         } else if (leads) {
             isomem_mbarrier_arrive_expecting(ring.full(), ring.a_bytes + ring.b_bytes);
             const uint32_t half = blockIdx.x % 2 * in.b.box_rows;
-            if (isomem_cluster_size() == 1)
+            if (isomem_pair_size() == 1)
                 isomem_load_box(ring.b(), &in.b_map, column, tile.column, ring.full(), b_policy);
             else
                 isomem_load_box_for_pair(ring.b() + half * ISOMEM_LINE_BYTES, &in.b_map, column, tile.column + half,
@@ -108,7 +108,7 @@ struct isomem_slab {
             }
         }
         const auto release = [&](uint64_t *stage) {
-            if (lane < isomem_cluster_size())
+            if (lane < isomem_pair_size())
                 isomem_mbarrier_arrive_at(stage, lane);
         };
         uint64_t *previous = nullptr;

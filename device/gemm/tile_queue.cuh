@@ -10,21 +10,21 @@
 
 struct isomem_tile_queue {
     static constexpr uint32_t LENGTH = 4;
-    uint64_t filled[LENGTH], read[LENGTH]; // the cluster's first block counts the readers of both
+    uint64_t filled[LENGTH], read[LENGTH]; // the pair's first block counts the readers of both
     uint32_t tiles[LENGTH];
 
     // One thread.
     ISOMEM_DEVICE void init(uint32_t reading_warps) {
         for (uint32_t i = 0; i < LENGTH; i++) {
             isomem_mbarrier_init(filled + i, 1);
-            isomem_mbarrier_init(read + i, reading_warps * isomem_cluster_size());
+            isomem_mbarrier_init(read + i, reading_warps * isomem_pair_size());
         }
     }
 
-    // One thread of the cluster's first block. Without `tickets` each block has a fixed share. Every cluster draws one
+    // One thread of the pair's first block. Without `tickets` each block has a fixed share. Every pair draws one
     // ticket too many, and the last of those puts the counter back at 0.
     ISOMEM_DEVICE void draw(uint32_t turn, uint32_t count, uint32_t *tickets) {
-        const uint32_t i = turn % LENGTH, size = isomem_cluster_size();
+        const uint32_t i = turn % LENGTH, size = isomem_pair_size();
         isomem_mbarrier_wait(read + i, (turn / LENGTH + 1) % 2);
         const uint32_t index = tickets
                                    ? size * isomem_count_relaxed_gpu(tickets, ((count + gridDim.x) >> (size - 1)) - 1)

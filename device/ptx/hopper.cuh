@@ -23,12 +23,19 @@ ISOMEM_DEVICE void isomem_shrink_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-// Clusters. A launch without them has clusters of one block.
+// Clusters. Their blocks work in pairs, an even one and the next. A launch without them has "pairs" of one block.
 
-ISOMEM_DEVICE uint32_t isomem_cluster_size() {
+ISOMEM_DEVICE uint32_t isomem_pair_size() {
     uint32_t size;
     asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(size));
-    return size;
+    return size > 1 ? 2 : 1;
+}
+
+// The rank in the cluster of this pair's first block.
+ISOMEM_DEVICE uint32_t isomem_pair_start() {
+    uint32_t rank;
+    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+    return rank & ~1u;
 }
 
 ISOMEM_DEVICE void isomem_sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
@@ -44,11 +51,11 @@ ISOMEM_DEVICE void isomem_mbarrier_arrive(uint64_t *barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(isomem_shared_address(barrier)) : "memory");
 }
 
-// At the same barrier of one of the cluster's blocks.
+// At the same barrier of one of the pair's blocks.
 ISOMEM_DEVICE void isomem_mbarrier_arrive_at(uint64_t *barrier, uint32_t block) {
     asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
                  "  mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(isomem_shared_address(barrier)),
-                 "r"(block)
+                 "r"(isomem_pair_start() + block)
                  : "memory");
 }
 
@@ -58,13 +65,13 @@ ISOMEM_DEVICE void isomem_mbarrier_arrive_expecting(uint64_t *barrier, uint32_t 
                  : "memory");
 }
 
-// Writes a word of another block of the cluster, and arrives at that block's barrier with it.
+// Writes a word of another block of the pair, and arrives at that block's barrier with it.
 ISOMEM_DEVICE void isomem_deliver_word(uint32_t *shared, uint32_t value, uint64_t *barrier, uint32_t block) {
     asm volatile("{ .reg .b32 to, at; mapa.shared::cluster.u32 to, %0, %3; mapa.shared::cluster.u32 at, %2, %3;"
                  "  mbarrier.arrive.expect_tx.shared::cluster.b64 _, [at], 4;"
                  "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [to], %1, [at]; }" ::"r"(
                      isomem_shared_address(shared)),
-                 "r"(value), "r"(isomem_shared_address(barrier)), "r"(block)
+                 "r"(value), "r"(isomem_shared_address(barrier)), "r"(isomem_pair_start() + block)
                  : "memory");
 }
 
@@ -103,12 +110,13 @@ ISOMEM_DEVICE void isomem_load_box(void *shared, const void *map, uint32_t colum
                  : "memory");
 }
 
-// The same, into both blocks of a cluster of two.
+// The same, into both blocks of the pair.
 ISOMEM_DEVICE void isomem_load_box_for_pair(void *shared, const void *map, uint32_t column, uint32_t row,
                                             uint64_t *barrier, uint64_t policy) {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
                  ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(isomem_shared_address(shared)),
-                 "l"(map), "r"(column), "r"(row), "r"(isomem_shared_address(barrier)), "h"((uint16_t)3), "l"(policy)
+                 "l"(map), "r"(column), "r"(row), "r"(isomem_shared_address(barrier)),
+                 "h"((uint16_t)(3 << isomem_pair_start())), "l"(policy)
                  : "memory");
 }
 

@@ -1,7 +1,8 @@
 /* Which paths apply to a GEMM, and which is the fastest. */
 #include "gemm/gemm.h"
 
-/* Beyond this, sending everything to every peer costs more than a second hop. */
+/* Beyond this, sending everything to every peer costs more than a second hop. It is less than an allreduce's limit,
+ * since fewer threads exchange a tile. */
 enum { ONE_HOP_BYTES = 384 * ISOMEM_KIB };
 
 struct isomem_thin_split isomem_thin_split(const struct isomem_gemm *gemm) {
@@ -46,9 +47,33 @@ static bool thin_is_faster(const struct isomem_gemm *gemm) {
     return !thin_obstacle(gemm) && (isomem_thin_split(gemm).columns >= ENOUGH_COLUMNS || gemm->k <= SHORT_K);
 }
 
-/* The fused path has not been measured faster than the general one at any shape, so only a caller chooses it. */
+/* Under an MPS percentage, pairs of blocks of two PEs get in each other's way, and a PE can lose half of its SMs. Large
+ * clusters lose at most one of theirs, which is worth it from four on. */
+uint32_t isomem_fused_blocks(const struct isomem_gemm *gemm, uint8_t slots) {
+    const struct isomem_gemm_output out = {.symmetric = isomem_is_symmetric(gemm->c), .slots = slots};
+    const uint32_t blocks = isomem_blocks_with_scratch(&gemm->request.team->gpu->view, &out, (uint32_t)gemm->blocks);
+    return gemm->confined && blocks >= ISOMEM_LEAST_CLUSTERED ? blocks - blocks % ISOMEM_CONFINED_CLUSTER : blocks;
+}
+
+/* Overlap hides the allreduce, and slows the product by a tenth or more, so it pays up to a certain k. That is less
+ * where several PEs use one L2 cache. It needs turns enough to fill its pipeline, and tiles that keep the SMs busy.
+ * With an ordinary c the summing warps have twice the work, and cannot keep up. */
+static bool fused_is_faster(const struct isomem_gemm *gemm) {
+    enum { LEAST_K = 512, MOST_K = 4096, MOST_K_CONFINED = 1024, LEAST_TILES = 256 };
+    const double least_use = 0.85;
+    const uint64_t blocks = isomem_fused_blocks(gemm, ISOMEM_TILE_SLOTS);
+    if (gemm->options.blocks || !blocks || !isomem_is_symmetric(gemm->c) ||
+        (gemm->c.offset / 2 | gemm->options.ldc | gemm->n) % ISOMEM_CHUNK)
+        return false;
+    const uint64_t tiles = isomem_divide_up(gemm->m, ISOMEM_TILE_ROWS) * isomem_divide_up(gemm->n, ISOMEM_TILE_COLUMNS);
+    const double room = (double)isomem_divide_up(tiles, blocks) * gemm->blocks * ISOMEM_TILE_ROWS * ISOMEM_TILE_COLUMNS;
+    const bool k_is_short =
+        gemm->k <= (uint32_t)(MOST_K / gemm->sharers) || (gemm->confined && gemm->k <= MOST_K_CONFINED);
+    return gemm->k >= LEAST_K && k_is_short && tiles >= LEAST_TILES && (double)gemm->m * gemm->n >= least_use * room;
+}
+
 shmemx_gemm_path_t isomem_gemm_choose(const struct isomem_gemm *gemm) {
     if (!gemm->hopper || gemm->request.team->size == 1 || gemm->request.team->layout || gemm->k % ISOMEM_CHUNK)
         return SHMEMX_GEMM_GENERAL;
-    return thin_is_faster(gemm) ? SHMEMX_GEMM_THIN : SHMEMX_GEMM_GENERAL;
+    return thin_is_faster(gemm) ? SHMEMX_GEMM_THIN : fused_is_faster(gemm) ? SHMEMX_GEMM_FUSED : SHMEMX_GEMM_GENERAL;
 }

@@ -50,7 +50,10 @@ static int take_gpus(struct isomem_gemm *gemm) {
     for (int rank = 0; rank < team->size; rank++) {
         const int share = isomem_device_sm_share(team->pes[rank]);
         most = share < most ? share : most;
-        gemm->hopper &= isomem_device.pes[team->pes[rank]].major == ISOMEM_HOPPER;
+        const struct isomem_gpu_facts *gpu = &isomem_device.pes[team->pes[rank]];
+        gemm->sharers = gpu->sharers > gemm->sharers ? gpu->sharers : gemm->sharers;
+        gemm->confined |= gpu->sms < gpu->whole_sms;
+        gemm->hopper &= gpu->major == ISOMEM_HOPPER;
     }
     if (wanted < 0 || wanted > most)
         return isomem_fail(INVALID, gemm->request.call,

@@ -12,13 +12,19 @@ struct isomem_gemm {
     const void *a, *b;
     uint32_t m, n, k;
     struct isomem_buffer_kind c;
-    int blocks;  /* the most that are resident on every PE */
-    bool hopper; /* every PE's GPU is one */
+    int blocks;    /* the most that are resident on every PE */
+    int sharers;   /* the most PEs on one of their GPUs */
+    bool confined; /* an MPS percentage holds some PE to a part of its GPU */
+    bool hopper;   /* every PE's GPU is one */
 };
 
 /* Why a path does not apply, or null. These and the choice depend only on what all PEs agree on. */
 const char *isomem_gemm_obstacle(const struct isomem_gemm *gemm, shmemx_gemm_path_t path);
 shmemx_gemm_path_t isomem_gemm_choose(const struct isomem_gemm *gemm);
+
+/* The blocks of the fused kernel. */
+enum { ISOMEM_TILE_SLOTS = 2, ISOMEM_CONFINED_CLUSTER = 8, ISOMEM_LEAST_CLUSTERED = 4 * ISOMEM_CONFINED_CLUSTER };
+uint32_t isomem_fused_blocks(const struct isomem_gemm *gemm, uint8_t slots);
 
 /* How the thin path cuts c up. */
 struct isomem_thin_split {

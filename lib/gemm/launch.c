@@ -6,7 +6,7 @@
 #include "gpu/kernels/gemm_arguments.h"
 
 /* Two blocks of the thin kernel fit an SM, so the next call can start while this one waits for its peers. */
-enum { THIN_SHARED_BYTES = 113 * ISOMEM_KIB, TILE_SLOTS = 2 };
+enum { THIN_SHARED_BYTES = 113 * ISOMEM_KIB };
 
 int isomem_gemm_prepare(const char *call) {
     int major = 0, code = ISOMEM_CUDA(call, cuDeviceGetAttribute, &major, CU_ATTRIBUTE_MAJOR, isomem_device.ordinal);
@@ -44,7 +44,7 @@ static void describe(const struct isomem_gemm *gemm, struct isomem_gemm_argument
                 .n = gemm->n,
                 .dtype = (uint8_t)gemm->request.dtype,
                 .symmetric = isomem_is_symmetric(gemm->c),
-                .slots = TILE_SLOTS}};
+                .slots = ISOMEM_TILE_SLOTS}};
 }
 
 static int map_operand(const char *call, struct isomem_tensor_map *map, const struct isomem_gemm_operand *operand,
@@ -98,9 +98,21 @@ static uint32_t order_tiles(const struct isomem_gemm *gemm, uint32_t blocks, boo
 static int plan_tiles(const struct isomem_gemm *gemm, struct isomem_gemm_arguments *arguments, uint32_t *blocks) {
     *blocks = order_tiles(gemm, *blocks, true, &arguments->order);
     const bool clusters = arguments->order.height == 2 && arguments->in.mapped && isomem_device.clusters;
-    arguments->launch.cluster = clusters ? 2 : 0;
+    const bool large = gemm->confined && *blocks >= ISOMEM_LEAST_CLUSTERED && *blocks % ISOMEM_CONFINED_CLUSTER == 0;
+    arguments->launch.cluster = !clusters ? 0 : large ? ISOMEM_CONFINED_CLUSTER : 2;
     arguments->launch.shared_bytes = ISOMEM_FUSED_SHARED_BYTES;
     return map_inputs(gemm->request.call, &arguments->in, ISOMEM_TILE_ROWS, ISOMEM_TILE_COLUMNS / (clusters ? 2 : 1));
+}
+
+/* From one kernel to the next, a PE under an MPS percentage keeps its SMs, even if another PE has them too. After a
+ * memset it gets them afresh. */
+static int let_go_of_sms(const struct isomem_gemm *gemm) {
+    const struct isomem_request *request = &gemm->request;
+    cu_context previous = isomem_device_enter();
+    const int code = ISOMEM_CUDA(request->call, cuMemsetD8Async, (uintptr_t)request->team->gpu->view.counters->unused,
+                                 0, sizeof(uint32_t), request->stream);
+    isomem_device_leave(previous);
+    return code;
 }
 
 static int run_fused(const struct isomem_gemm *gemm) {
@@ -109,8 +121,10 @@ static int run_fused(const struct isomem_gemm *gemm) {
     /* A shallower pipeline costs less than idle SMs. */
     while (arguments.out.slots > 1 && blocks_with_scratch(gemm, &arguments.out) < (uint32_t)gemm->blocks)
         arguments.out.slots--;
-    uint32_t blocks = blocks_with_scratch(gemm, &arguments.out);
-    const int code = plan_tiles(gemm, &arguments, &blocks);
+    uint32_t blocks = isomem_fused_blocks(gemm, arguments.out.slots);
+    int code = plan_tiles(gemm, &arguments, &blocks);
+    if (!code && gemm->confined)
+        code = let_go_of_sms(gemm);
     /* Loading without the copy engine is slow. The strided kernel keeps the same protocol, so the peers need not know;
      * but its blocks have fixed tiles and must then all be resident, which a shared GPU does not promise. */
     if (!code && !arguments.in.mapped && gemm->options.path == SHMEMX_GEMM_AUTO &&

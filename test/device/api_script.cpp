@@ -44,12 +44,12 @@ std::vector<Step> steps_for(const ArrayCaller &caller, size_t nelems) {
     return steps;
 }
 
-const ArrayCaller &caller_named(const std::string &name) {
+const ArrayCaller &caller_named(const char *name) {
     for (const auto *callers : {&kernel_callers(), &stream_callers()})
         for (const ArrayCaller &caller : *callers)
-            if (caller.name == name)
+            if (!std::strcmp(caller.name, name))
                 return caller;
-    abandon(__FILE__, __LINE__, "there is no caller named " + name);
+    abandon(__FILE__, __LINE__, format("there is no caller named %s", name));
 }
 
 Script::Script(const ArrayCaller &caller, std::vector<Step> given, const Buffer &memory, shmem_team_t team)

@@ -17,7 +17,7 @@ struct Step {
 std::vector<Step> steps_for(const ArrayCaller &caller, size_t nelems);
 
 // The first caller of that name.
-const ArrayCaller &caller_named(const std::string &name);
+const ArrayCaller &caller_named(const char *name);
 
 class Script : NoCopy {
   public:

@@ -178,6 +178,7 @@ RESTARTING_CASE(counters, wrap_in_one_hop) {
     for (const int bits : {31, 32, 48, 64}) {
         const uint64_t first = (~uint64_t{0} >> (64 - bits)) - 4;
         restart({{"SHMEMX_TEST_FIRST_COUNT", std::to_string(first)},
+                 {"SHMEMX_GPU_HEAP_SIZE", "48M"},
                  {"SHMEMX_SCRATCH_SIZE", "4M"},
                  {"SHMEMX_TEAM_SCRATCH_SIZE", "4M"}});
         Exchanger exchanger;

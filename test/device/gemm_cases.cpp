@@ -96,6 +96,72 @@ TEST_CASE(gemm, many_tiles_for_each_block) {
     run_every_path(product, thin, 4);
 }
 
+// Few tiles and a long k, which cuBLASLt splits, with the partial sums in the team's scratch.
+TEST_CASE(gemm, split_products) {
+    const Stream second;
+    Product one(small_room), other(small_room);
+    Gemm gemm = {{16, sized(1024, 64), sized(8192, 256)}, SHMEMX_GEMM_GENERAL};
+    gemm.exact = true;
+    for (const size_t gap : {8U, 0U}) {
+        gemm.gap_c = gap;
+        one.run(gemm, gap);
+    }
+    one.prepare(gemm, 1), other.prepare(gemm, 2);
+    settle();
+    SHMEMX_OK(one.try_enqueue());
+    SHMEMX_OK(other.try_enqueue(second.handle));
+    CUDA_OK(cudaDeviceSynchronize());
+    one.check(), other.check();
+}
+
+// Nothing orders the graphs, and a team of one has no other kernel to notice that.
+TEST_CASE(gemm, split_products_in_two_graphs) {
+    const Stream second;
+    Product one(small_room), other(small_room);
+    const Team alone({0});
+    Gemm gemm = {{16, sized(1024, 64), sized(8192, 256)}, SHMEMX_GEMM_GENERAL};
+    gemm.team = alone.handle, gemm.exact = true;
+    if (alone.has_me()) {
+        const auto many = [](Product &product, cudaStream_t into) {
+            for (int i = 0; i < sized(50, 1); i++)
+                SHMEMX_OK(product.try_enqueue(into));
+        };
+        one.prepare(gemm, 3), other.prepare(gemm, 4);
+        const Graph first_graph(stream, [&] { many(one, stream); });
+        const Graph second_graph(second.handle, [&] { many(other, second.handle); });
+        CUDA_OK(cudaDeviceSynchronize());
+        first_graph.replay(stream), second_graph.replay(second.handle);
+        CUDA_OK(cudaDeviceSynchronize());
+        if (shmemx_team_status(alone.handle) == SHMEMX_SUCCESS)
+            one.check(), other.check();
+        else
+            expect_report(take_reports(), alone.handle, SHMEMX_ERROR_INVALID_ARGUMENT, {"two kernels used team"});
+    }
+    gather(0);
+}
+
+TEST_CASE(gemm, the_default_path) {
+    need_pes(2);
+    if (!on_hopper() || npes > 8 || spans_machines(SHMEM_TEAM_WORLD))
+        skip("only the general path applies");
+    Product product(small_room);
+    Gemm gemm = {{8, 256, 64}};
+    product.run(gemm, 0);
+    EXPECT(product.ran == SHMEMX_GEMM_THIN, "few rows took the path %s", shmemx_gemm_path_name(product.ran));
+    gemm.shape.m = 200;
+    product.run(gemm, 0);
+    EXPECT(product.ran == SHMEMX_GEMM_GENERAL, "two tiles took the path %s", shmemx_gemm_path_name(product.ran));
+    if (on_shim || !setting("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").empty())
+        return; // the one would take minutes, and under the other the choice depends on the share
+    gemm.shape = {2048, 4096, 512};
+    for (const Place place : {Place::symmetric, Place::ordinary}) {
+        gemm.place = place;
+        product.run(gemm, 0);
+        EXPECT((product.ran == SHMEMX_GEMM_FUSED) == (place == Place::symmetric), "many tiles took the path %s",
+               shmemx_gemm_path_name(product.ran));
+    }
+}
+
 TEST_CASE(gemm, empty_dimensions) {
     Product product(small_room);
     for (const Shape shape : {Shape{0, 40, 8}, Shape{40, 0, 8}, Shape{0, 0, 0}, Shape{40, 300, 0}})
