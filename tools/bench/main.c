@@ -114,6 +114,8 @@ int bench_close_report(const struct bench_report *report, void (*write_json)(FIL
         bench_write_file(options->plot_path, bench_write_plot, report);
     if (reports && report->wrong)
         fprintf(stderr, "isomem-bench: wrong results\n");
+    else if (reports && !report->row_count)
+        fprintf(stderr, "isomem-bench: every combination was refused\n");
     if (options->peer)
         bench_nccl_close();
     return report->wrong || !report->row_count ? EXIT_FAILURE : EXIT_SUCCESS;
@@ -129,8 +131,6 @@ static int run(const struct bench_options *options) {
     if (table)
         bench_write_file(NULL, bench_print_footer, &report);
     const int status = bench_close_report(&report, bench_write_json);
-    if (reports && !report.wrong && !report.row_count)
-        fprintf(stderr, "isomem-bench: every combination was refused\n");
     free(report.rows);
     return status;
 }
