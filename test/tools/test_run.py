@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import time
@@ -94,6 +95,16 @@ class Arguments(Mocked):
         self.launch("-np", "1", "./a", ":", "-np", "1", "./b", SHMEM_DEBUG="", SHMEMX_TIMEOUT=5, UCX_TLS="tcp", OTHER=1)
         ours = ["-x", "SHMEM_DEBUG", "-x", "SHMEMX_TIMEOUT", "-x", "UCX_TLS"]
         self.assertEqual(self.arguments()[3:], [*ours, "-np", "1", "./a", ":", *ours, "-np", "1", "./b"])
+
+    def test_one_machine_needs_no_ssh(self):
+        self.mock("grep", f'exec {shutil.which("grep")} "$@"')
+        self.mock("env", f'exec {shutil.which("env")} "$@"')
+        for words, launcher in ([], "isolated"), (["-H", "a,b"], None):
+            self.launch("-np", "2", *words, "./a", PATH=self.bin, MOCK_GPUS=0)
+            self.assertEqual(self.variable("OMPI_MCA_plm"), launcher)
+        self.mock("ssh", "exit 1")
+        self.launch("-np", "2", "./a", PATH=self.bin, MOCK_GPUS=0)
+        self.assertIsNone(self.variable("OMPI_MCA_plm"))
 
     def test_bad_ones_start_nothing(self):
         for words, env, message in [
