@@ -92,7 +92,8 @@ struct isomem_team_counters {
     uint64_t far_steps;       /* handed to the host */
     uint64_t errands;         /* the world's: the last that a thread has taken */
     uint64_t workspace_taken; /* by a product of cuBLASLt */
-    uint64_t unused[7];
+    uint64_t awaited;         /* 1 + the last call whose peers were awaited by a kernel of its own */
+    uint64_t unused[6];
     /* A cache line of their own, since they are busy. Each is back at 0 when a call ends. */
     uint32_t tickets;  /* tiles handed out */
     uint32_t finished; /* blocks that have finished their part */

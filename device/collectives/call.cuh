@@ -133,7 +133,7 @@ ISOMEM_DEVICE bool isomem_keep_waiting(isomem_call &call, isomem_deadline &deadl
 
 // One warp of the call. The stores can be relaxed: what they announce was written by kernels that have ended.
 template <class Begin>
-ISOMEM_DEVICE void isomem_post_signature(isomem_call &call, int lane, Begin begin) {
+ISOMEM_DEVICE void isomem_send_signature(isomem_call &call, int lane, Begin begin) {
     const isomem_team_view &team = call.team;
     // A peer that has given up may have moved on, and its old signature must not pass for a promise.
     const uint64_t poisoned = isomem_load_relaxed_sys(&team.header->poison);
@@ -147,8 +147,15 @@ ISOMEM_DEVICE void isomem_post_signature(isomem_call &call, int lane, Begin begi
         if (rank != team.rank)
             isomem_store_relaxed_sys(
                 isomem_peer(team, isomem_signature_slot(team, call.number(), team.rank, part), rank), mine);
-    // The host orders a team's eager calls, but cannot see two graphs launched into different streams.
-    if (lane == 0 && isomem_exchange_relaxed_gpu(&team.counters->claimed, call.number()) == call.number())
+}
+
+// The same, once in a call. The host orders a team's eager calls, but cannot see two graphs launched into different
+// streams.
+template <class Begin>
+ISOMEM_DEVICE void isomem_post_signature(isomem_call &call, int lane, Begin begin) {
+    isomem_send_signature(call, lane, begin);
+    if (lane == 0 && !call.fault &&
+        isomem_exchange_relaxed_gpu(&call.team.counters->claimed, call.number()) == call.number())
         isomem_give_up(call, ISOMEM_FAULT_CONCURRENT, -1);
 }
 

@@ -4,6 +4,7 @@
 #include "core/settings.h"
 #include "gemm/gemm.h"
 #include "gemm/hooks.h"
+#include "gpu/kernels/gemm_arguments.h"
 #include <dlfcn.h>
 #include <string.h>
 
@@ -36,7 +37,6 @@ struct lt_choice {
 
 #define LT_CALLS(X)                                                                                                    \
     X(Create, (void **handle))                                                                                         \
-    X(Destroy, (void *handle))                                                                                         \
     X(MatmulDescCreate, (void **operation, int compute_type, int scale_type))                                          \
     X(MatmulDescDestroy, (void *operation))                                                                            \
     X(MatmulDescSetAttribute, (void *operation, int attribute, const void *value, size_t bytes))                       \
@@ -54,8 +54,10 @@ struct lt_choice {
 static struct {
 #define LT_FIELD(name, parameters) int(*name) parameters; /* NOLINT(bugprone-macro-parentheses) */
     LT_CALLS(LT_FIELD)
-    void *handle;
-    char obstacle[256]; /* why there is no handle, once we have tried */
+    void *library, *handle;
+    uint64_t context; /* the id of the one that the handle is for */
+    bool tried;
+    char obstacle[256]; /* why it cannot be used, or empty */
 } lt;
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
@@ -71,6 +73,8 @@ static void *find_library(void) {
 }
 
 static void open_library(void) {
+    lt.tried = true;
+    lt.obstacle[0] = '\0';
     if (!strcmp(isomem_settings.cublaslt, "none")) {
         snprintf(lt.obstacle, sizeof lt.obstacle, "it is turned off");
         return;
@@ -80,7 +84,12 @@ static void open_library(void) {
     function = function ? dlsym(library, "cublasLt" #name) : NULL;                                                     \
     memcpy(&lt.name, &function, sizeof function);
     LT_CALLS(LT_FIND)
-    const int status = function ? lt.Create(&lt.handle) : LT_OK;
+    uint64_t context = 0;
+    isomem_cuda.cuCtxGetId(isomem_device.context, &context); /* which worked when the GPU was attached */
+    const bool has_handle = lt.handle && lt.library == library && lt.context == context;
+    const int status = function && !has_handle ? lt.Create(&lt.handle) : LT_OK;
+    if (function)
+        lt.library = library, lt.context = context;
     if (!function)
         snprintf(lt.obstacle, sizeof lt.obstacle, "%s", dlerror());
     if (status != LT_OK) {
@@ -89,11 +98,8 @@ static void open_library(void) {
     }
 }
 
-void isomem_blas_close(void) {
-    if (lt.handle)
-        lt.Destroy(lt.handle);
-    memset(&lt, 0, sizeof lt);
-}
+/* The handle is never destroyed: a job may be finalized at exit, after cuBLASLt's own destructors have run. */
+void isomem_blas_close(void) { lt.tried = false; }
 
 /* cuBLASLt is column-major: its A is our b, transposed, and its B is our a. */
 struct product {
@@ -103,6 +109,22 @@ struct product {
 static uint32_t alignment_of(const void *address, const void *other) {
     const uintptr_t bits = (uintptr_t)address | (uintptr_t)other | 256;
     return (uint32_t)(bits & (0 - bits));
+}
+
+/* For other layouts cuBLASLt may round the product before it adds the bias. There c starts as the bias instead. */
+static bool has_bias_epilogue(const struct isomem_gemm *gemm) {
+    const shmemx_gemm_options_t *options = &gemm->options;
+    const uintptr_t addresses =
+        (uintptr_t)gemm->a | (uintptr_t)gemm->b | (uintptr_t)gemm->request.dest | (uintptr_t)options->bias;
+    return options->bias &&
+           (addresses / 2 | options->lda | options->ldb | options->ldc | gemm->n | gemm->k) % ISOMEM_CHUNK == 0;
+}
+
+static int fill_with_bias(const struct isomem_gemm *gemm) {
+    const struct isomem_bias_arguments arguments = {gemm->request.dest, gemm->options.bias, gemm->options.ldc, gemm->m,
+                                                    gemm->n};
+    const struct isomem_grid grid = {.blocks = gemm->blocks, .threads = ISOMEM_STRIDED_THREADS};
+    return isomem_kernel_launch(gemm->request.call, isomem_kernels.gemm_bias, grid, gemm->request.stream, &arguments);
 }
 
 static int describe(const struct isomem_gemm *gemm, struct product *product) {
@@ -128,7 +150,7 @@ static int describe(const struct isomem_gemm *gemm, struct product *product) {
     for (int i = 0; i < 4 && !status; i++)
         status = lt.MatmulPreferenceSetAttribute(product->preference, LT_PREFER_ALIGNMENT_A + i, &alignments[i],
                                                  sizeof *alignments);
-    if (status || !options->bias ||
+    if (status || !has_bias_epilogue(gemm) ||
         (status = lt.MatmulDescSetAttribute(product->operation, LT_OPERATION_EPILOGUE, &epilogue, sizeof epilogue)))
         return status;
     return lt.MatmulDescSetAttribute(product->operation, LT_OPERATION_BIAS, &options->bias, sizeof options->bias);
@@ -145,7 +167,8 @@ int isomem_blas_free_workspace(const struct isomem_gemm *gemm) { return guard_wo
 
 static int multiply(const struct isomem_gemm *gemm, bool *took_workspace) {
     const struct isomem_gpu_team *gpu = gemm->request.team->gpu;
-    const float one = 1, zero = 0;
+    const bool adds_to_c = gemm->options.bias && !has_bias_epilogue(gemm);
+    const float one = 1, of_c = adds_to_c ? 1 : 0;
     struct product product = {0};
     struct lt_choice choice;
     void **layouts = product.layouts, *c = gemm->request.dest;
@@ -155,10 +178,12 @@ static int multiply(const struct isomem_gemm *gemm, bool *took_workspace) {
                                            product.preference, 1, &choice, &found);
     if (!status && !found)
         status = LT_NOT_SUPPORTED;
-    if (!status && choice.workspace)
+    if (!status && adds_to_c)
+        code = fill_with_bias(gemm);
+    if (!status && !code && choice.workspace)
         *took_workspace = !(code = guard_workspace(gemm, false));
     if (!status && !code)
-        status = lt.Matmul(lt.handle, product.operation, &one, gemm->b, layouts[0], gemm->a, layouts[1], &zero, c,
+        status = lt.Matmul(lt.handle, product.operation, &one, gemm->b, layouts[0], gemm->a, layouts[1], &of_c, c,
                            layouts[2], c, layouts[2], choice.algorithm, *took_workspace ? gpu->workspace : NULL,
                            *took_workspace ? gpu->workspace_bytes : 0, gemm->request.stream);
     for (int i = 0; i < 3 && layouts[i]; i++)
@@ -175,10 +200,10 @@ static int multiply(const struct isomem_gemm *gemm, bool *took_workspace) {
 
 static int open_and_multiply(const struct isomem_gemm *gemm, bool *took_workspace) {
     pthread_mutex_lock(&opening);
-    if (!lt.handle && !lt.obstacle[0])
+    if (!lt.tried)
         open_library();
     pthread_mutex_unlock(&opening);
-    if (lt.handle)
+    if (!lt.obstacle[0])
         return multiply(gemm, took_workspace);
     return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, gemm->request.call,
                        "this GPU needs cuBLASLt 12 or 13 (%s); SHMEMX_CUBLASLT can give its path", lt.obstacle);

@@ -4,5 +4,5 @@
 /* Once the kernels are loaded: allows them their shared memory. */
 int isomem_gemm_prepare(const char *call);
 
-/* Releases what cuBLASLt holds on the GPU. */
+/* The next product looks for cuBLASLt again, as the settings then say. */
 void isomem_blas_close(void);

@@ -1,6 +1,7 @@
 #include "gpu/collective.h"
 
 #include "core/error.h"
+#include "core/job.h"
 #include "core/settings.h"
 #include "gpu/gpu.h"
 #include "team/journal.h"
@@ -65,7 +66,7 @@ int isomem_check_grid(const char *call, const struct isomem_team *team, const sh
     if (options->blocks < 0 || options->blocks > team->gpu->max_blocks)
         return isomem_fail(
             SHMEMX_ERROR_INVALID_ARGUMENT, call,
-            "options->blocks is %d, allowed 0..%d: SHMEMX_MAX_SMS, or the least share of a GPU in the team",
+            "options->blocks is %d, allowed 0..%d: SHMEMX_MAX_SMS, or less on a GPU that PEs of the team share",
             options->blocks, team->gpu->max_blocks);
     const int threads = options->threads;
     if (threads && (threads < LEAST_THREADS || threads > ISOMEM_MAX_THREADS || threads % WARP))
@@ -123,6 +124,12 @@ static int launch_in_graph(const char *call, struct isomem_stream_order *order, 
     return SHMEMX_SUCCESS;
 }
 
+static int launch_in_order(const char *call, struct isomem_gpu_team *gpu, const uint64_t *capture, cudaStream_t stream,
+                           cu_function kernel, struct isomem_grid grid, const void *arguments) {
+    return capture ? launch_in_graph(call, &gpu->order, *capture, stream, kernel, grid, arguments)
+                   : launch_eagerly(call, gpu, stream, kernel, grid, arguments);
+}
+
 /* Graphs launched into streams with no order between them may run in another order on each PE. Numbering the graphs
  * makes that a mismatch, where calls that look alike would otherwise pair up wrongly. */
 static void sign_graph(struct isomem_stream_order *order, uint64_t capture, struct isomem_signature *signature) {
@@ -132,26 +139,35 @@ static void sign_graph(struct isomem_stream_order *order, uint64_t capture, stru
     signature->threads |= (uint16_t)(order->graphs % ISOMEM_GRAPH_DIGIT * ISOMEM_GRID_FIELD);
 }
 
+static enum isomem_overlap overlap_of(const struct isomem_team_view *view, int threads) {
+    if (threads > view->overlap_threads)
+        return ISOMEM_OVERLAP_NEVER;
+    if (view->overlap_threads == ISOMEM_OWN_GPU_THREADS)
+        return ISOMEM_OVERLAP_AT_ONCE;
+    return isomem_device_is_contended(isomem_job.my_pe) ? ISOMEM_OVERLAP_WHEN_MET : ISOMEM_OVERLAP_WHEN_SAFE;
+}
+
 int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stream, cu_function kernel,
                    struct isomem_launch *launch, const void *arguments) {
     struct isomem_gpu_team *gpu = team->gpu;
     const struct isomem_grid grid = {launch->signature.blocks, launch->signature.threads, isomem_starts_early(),
                                      launch->cluster, launch->shared_bytes};
+    const struct isomem_grid one_warp = {.blocks = 1, .threads = WARP, .early = grid.early};
     int status = CU_CAPTURE_NONE;
     uint64_t capture = 0;
     cu_context previous = isomem_device_enter();
     int code = ISOMEM_CUDA(call, cuStreamGetCaptureInfo, stream, &status, &capture, NULL, NULL, NULL);
     launch->team = gpu->view;
     launch->eager = status == CU_CAPTURE_NONE;
-    launch->overlap = (uint32_t)grid.threads > gpu->view.overlap_threads    ? ISOMEM_OVERLAP_NEVER
-                      : gpu->view.overlap_threads == ISOMEM_OWN_GPU_THREADS ? ISOMEM_OVERLAP_AT_ONCE
-                                                                            : ISOMEM_OVERLAP_WHEN_SAFE;
+    launch->overlap = overlap_of(&gpu->view, grid.threads);
     pthread_mutex_lock(&gpu->launching);
     if (!code && !launch->eager)
         sign_graph(&gpu->order, capture, &launch->signature);
+    if (!code && grid.blocks > isomem_device_sms_for_waiting(isomem_job.my_pe))
+        code = launch_in_order(call, gpu, launch->eager ? NULL : &capture, stream, isomem_kernels.await_peers, one_warp,
+                               launch);
     if (!code)
-        code = launch->eager ? launch_eagerly(call, gpu, stream, kernel, grid, arguments)
-                             : launch_in_graph(call, &gpu->order, capture, stream, kernel, grid, arguments);
+        code = launch_in_order(call, gpu, launch->eager ? NULL : &capture, stream, kernel, grid, arguments);
     if (!code && !team->owner && launch->signature.collective)
         isomem_journal_gpu_call(team, !launch->eager, &launch->signature);
     pthread_mutex_unlock(&gpu->launching);

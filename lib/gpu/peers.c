@@ -175,7 +175,23 @@ int isomem_device_sm_share(int pe) {
     return budget > 1 ? budget : 1;
 }
 
+bool isomem_device_is_contended(int pe) {
+    const struct isomem_gpu_facts *facts = &isomem_device.pes[pe];
+    return facts->sharers > 1 && facts->mps && facts->sms == facts->whole_sms;
+}
+
+/* The last PE to come may first have to run a cluster of eight whole SMs, as cuBLAS does. If the others leave 7/16 of
+ * the SMs free, one of the GPU's eight groups has that many. */
+int isomem_device_sms_for_waiting(int pe) {
+    const struct isomem_gpu_facts *facts = &isomem_device.pes[pe];
+    const int share = isomem_device_sm_share(pe);
+    if (!isomem_device_is_contended(pe))
+        return share;
+    const int most = facts->whole_sms * 9 / 16 / (facts->sharers - 1);
+    return most > share ? share : most > 1 ? most : 1;
+}
+
 int isomem_device_sm_budget(int pe) {
-    const int share = isomem_device_sm_share(pe), most = isomem_device.pes[pe].max_sms;
+    const int share = isomem_device_sms_for_waiting(pe), most = isomem_device.pes[pe].max_sms;
     return share < most ? share : most;
 }

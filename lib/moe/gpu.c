@@ -17,9 +17,10 @@ static int choose_grid(const char *call, struct shmemx_moe *moe) {
         return code;
     const int budget = moe->team->gpu->max_blocks;
     if (config->blocks > budget)
-        return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, call,
-                           "config.blocks is %d, allowed 0..%d: SHMEMX_MAX_SMS, or the team's least share of a GPU",
-                           config->blocks, budget);
+        return isomem_fail(
+            SHMEMX_ERROR_INVALID_ARGUMENT, call,
+            "config.blocks is %d, allowed 0..%d: SHMEMX_MAX_SMS, or less on a GPU that PEs of the team share",
+            config->blocks, budget);
     if (config->threads == WARP || config->threads % WARP)
         return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, call,
                            "config.threads is %d, allowed 0 or a multiple of %d from %d to %d", config->threads, WARP,

@@ -195,6 +195,28 @@ TEST_CASE(gemm, graphs) {
     }
 }
 
+// On a shared GPU, the kernels that wait for the late PE must leave room for its product.
+TEST_CASE(gemm, a_late_pe_finds_room) {
+    Product product(small_room);
+    const Buffer other(Place::ordinary, 1 << 14);
+    const Shape shapes[] = {{205, 120, 64}, {sized(478, 130), sized(1896, 520), 40}, {40, sized(8192, 520), 72}};
+    for (const Shape shape : shapes)
+        for (const shmemx_gemm_path_t path : paths_for(shape)) {
+            const Gemm gemm = {shape, path};
+            product.prepare(gemm, 0);
+            for (int round = 0; round < sized(16, 1); round++) {
+                settle();
+                if (round % npes == me)
+                    std::this_thread::sleep_for(std::chrono::microseconds(500));
+                SHMEMX_OK(product.try_enqueue());
+                SHMEMX_OK(shmemx_allreduce(SHMEM_TEAM_WORLD, other.at(), other.at(), other.bytes / 4, SHMEMX_INT32,
+                                           SHMEMX_SUM, stream));
+                SHMEMX_OK(product.try_enqueue());
+            }
+            product.check();
+        }
+}
+
 TEST_CASE(gemm, teams) {
     need_pes(3);
     Product product(small_room);
@@ -285,4 +307,5 @@ RESTARTING_CASE(gemm, missing_pe) {
         if (me != 0)
             expect_report(reports, team.handle, SHMEMX_ERROR_TIMEOUT, {"shmemx_gemm_allreduce", pe_name(0)});
     }
+    take_reports(); // PE 0 hears of the failure as it destroys the team
 }

@@ -67,7 +67,8 @@ foreach job : [
   ['exchanges-core', [9, 7, 6, 5, 4], device_exchange_core, {'SMS': '2'}],
   ['crowded', [3], device_exchange_core + [
     'allreduce/odd_counts', 'mixed/chained', 'moe/loads', 'gemm/many_tiles_for_each_block', 'gemm/graphs',
-  ], {'GPUS': '1', 'SMS': '12', 'FREE_SMS': '12/1/2'}],
+    'gemm/mismatched_shapes',
+  ], {'GPUS': '1', 'SMS': '16', 'FREE_SMS': '16/1/2'}],
   ['gemm', [3, 1], ['gemm'], {'SMS': '3'}],
   ['gemm-core', [9, 8, 2], ['gemm/many_tiles_for_each_block'], {'SMS': '2', 'ATOMICS': '0'}],
   ['moe', [8, 4, 3, 1], ['moe'], {}],

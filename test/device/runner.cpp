@@ -73,12 +73,13 @@ const std::vector<Path> &all_paths() {
 }
 
 int most_blocks() {
-    int sms = 0, gpus = 0;
-    CUDA_OK(cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, shmemx_gpu_device()));
-    CUDA_OK(cudaGetDeviceCount(&gpus));
-    const int sharers = on_shim && setting("ISOMEM_SHIM_GPUS").empty() ? 1 : (npes + gpus - 1) / gpus;
-    const std::vector<uint64_t> shares = gather(static_cast<uint64_t>(std::clamp(sms / sharers, 1, 32)));
-    return static_cast<int>(*std::min_element(shares.begin(), shares.end()));
+    shmemx_options_t options = SHMEMX_OPTIONS_INITIALIZER;
+    options.blocks = 1 << 20;
+    (void)shmemx_allreduce_ex(SHMEM_TEAM_WORLD, nullptr, nullptr, 0, SHMEMX_INT32, SHMEMX_SUM, stream, &options,
+                              nullptr);
+    const std::string refusal = shmemx_last_error(), words = "allowed 0..";
+    REQUIRE(mentions(refusal, words), "the refusal gives no limit: %s", refusal.c_str());
+    return std::stoi(refusal.substr(refusal.find(words) + words.size()));
 }
 
 Runner::Runner(size_t room, shmem_team_t team, shmem_team_t owner)

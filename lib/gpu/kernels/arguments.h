@@ -7,7 +7,12 @@
 #define ISOMEM_MAX_THREADS 512
 
 /* When the stream's next kernel may start. */
-enum isomem_overlap { ISOMEM_OVERLAP_NEVER, ISOMEM_OVERLAP_WHEN_SAFE, ISOMEM_OVERLAP_AT_ONCE };
+enum isomem_overlap {
+    ISOMEM_OVERLAP_NEVER,
+    ISOMEM_OVERLAP_WHEN_MET,  /* once the peers' kernels run: it could take any SM of a shared GPU */
+    ISOMEM_OVERLAP_WHEN_SAFE, /* the same, or at once after small blocks: it keeps to an MPS percentage */
+    ISOMEM_OVERLAP_AT_ONCE,
+};
 
 /* What every collective's kernel gets. It comes last in the arguments: most of it is seldom read. */
 struct isomem_launch {
@@ -69,11 +74,11 @@ struct isomem_word_arguments {
     X(moe_dispatch_ragged) X(moe_combine) X(moe_combine_ragged) X(moe_combine_wide) X(moe_combine_wide_ragged)
 /* clang-format off */
 #define ISOMEM_KERNELS(X) \
-    X(empty_packets) ISOMEM_MOE_KERNELS(X) X(await_calls) X(write_word) \
+    X(empty_packets) ISOMEM_MOE_KERNELS(X) X(await_calls) X(await_peers) X(write_word) \
     X(stream_transfer) X(stream_wait) X(stream_barrier) X(stream_move) \
     X(stream_reduce) X(allreduce_oneshot) X(allreduce_twoshot_packet) X(allreduce_nvls) \
     X(allgather_push) X(allgather_pull) X(allgather_staged) X(gemm_fused) \
-    X(gemm_thin) X(gemm_strided) X(gemm_workspace) \
+    X(gemm_thin) X(gemm_strided) X(gemm_workspace) X(gemm_bias) \
     X(far_errand) X(far_transfer) X(far_step) X(far_cells)
 #define ISOMEM_KERNELS_BY_WIDTH(X) \
     X(allreduce_lamport) X(allreduce_twoshot_lamport) X(allreduce_direct) X(allreduce_staged) \

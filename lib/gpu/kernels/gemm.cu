@@ -69,3 +69,11 @@ ISOMEM_KERNEL(isomem_kernel_gemm_workspace, ISOMEM_WARP, isomem_launch) {
     });
     isomem_count_eager_block(launch);
 }
+
+// Sets every row of c to the bias.
+ISOMEM_KERNEL(isomem_kernel_gemm_bias, ISOMEM_STRIDED_THREADS, isomem_bias_arguments) {
+    const isomem_bias_arguments &a = arguments;
+    for (uint32_t row = blockIdx.x; row < a.m; row += gridDim.x)
+        for (uint32_t column = threadIdx.x; column < a.n; column += blockDim.x)
+            a.c[row * a.ldc + column] = a.bias[column];
+}

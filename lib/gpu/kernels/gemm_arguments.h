@@ -13,3 +13,10 @@ struct isomem_gemm_arguments {
     uint8_t own_gpu; /* on a shared one, the next kernel could start early on an SM that a peer needs for this call */
     struct isomem_launch launch;
 };
+
+struct isomem_bias_arguments {
+    uint16_t *c;
+    const uint16_t *bias;
+    uint64_t ldc;
+    uint32_t m, n;
+};

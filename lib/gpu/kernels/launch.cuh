@@ -34,9 +34,13 @@ ISOMEM_DEVICE void isomem_end_kernel(const isomem_launch &launch) {
         isomem_store_relaxed_sys(&launch.team.counters->workspace_taken, (uint64_t)0);
 }
 
+ISOMEM_DEVICE bool isomem_overlaps_later(const isomem_launch &launch) {
+    return launch.overlap == ISOMEM_OVERLAP_WHEN_MET || launch.overlap == ISOMEM_OVERLAP_WHEN_SAFE;
+}
+
 // For a shared GPU, once the peers cannot be crowded out by a kernel that only waits.
 ISOMEM_DEVICE void isomem_allow_overlap(const isomem_launch &launch) {
-    if (launch.overlap == ISOMEM_OVERLAP_WHEN_SAFE)
+    if (isomem_overlaps_later(launch))
         isomem_let_next_kernel_start();
 }
 
@@ -52,7 +56,7 @@ ISOMEM_DEVICE void isomem_show_grid_runs(const isomem_call &call) {
 // The same warp, later. The next kernel starts once all blocks allow it, so only the last one need look at the peers.
 ISOMEM_DEVICE void isomem_overlap_when_grids_run(const isomem_launch &launch, isomem_call &call) {
     const isomem_team_view &team = call.team;
-    if (launch.overlap != ISOMEM_OVERLAP_WHEN_SAFE)
+    if (!isomem_overlaps_later(launch))
         return;
     if (blockIdx.x == gridDim.x - 1 && blockIdx.x) {
         ISOMEM_NO_UNROLL
@@ -83,7 +87,7 @@ template <class Algorithm>
 ISOMEM_DEVICE void isomem_run_packets(const isomem_launch &launch, Algorithm algorithm) {
     const uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
     // Blocks pair up, so a peer needs room for one at a time, and a small one always finds it.
-    const bool small = blockDim.x <= 4 * ISOMEM_WARP;
+    const bool small = blockDim.x <= 4 * ISOMEM_WARP && launch.overlap == ISOMEM_OVERLAP_WHEN_SAFE;
     if (thread < ISOMEM_WARP) {
         isomem_run_call(launch, [&](isomem_call &call, auto begin) {
             if (small)

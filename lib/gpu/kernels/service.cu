@@ -27,6 +27,20 @@ ISOMEM_KERNEL(isomem_kernel_await_calls, ISOMEM_WARP, isomem_await_arguments) {
     isomem_fence_sys(); // the next call's signature vouches for what those calls wrote
 }
 
+// Holds back a grid that would fill a shared GPU, until no peer has a kernel of its own to run first. It posts the
+// signature that the call's kernel will post again, so the peers need not know.
+ISOMEM_KERNEL(isomem_kernel_await_peers, ISOMEM_WARP, isomem_launch) {
+    isomem_run_call(arguments, [&](isomem_call &call, auto begin) {
+        isomem_send_signature(call, (int)threadIdx.x, begin);
+        const uint64_t mark = call.number() + 1;
+        if (threadIdx.x == 0 && !call.fault && isomem_exchange_relaxed_gpu(&call.team.counters->awaited, mark) == mark)
+            isomem_give_up(call, ISOMEM_FAULT_CONCURRENT, -1);
+        isomem_check_signatures<false>(call, (int)threadIdx.x);
+    });
+    if (threadIdx.x == 0)
+        isomem_count_eager_block(arguments);
+}
+
 ISOMEM_KERNEL(isomem_kernel_write_word, ISOMEM_WARP, isomem_word_arguments) {
     if (arguments.add)
         isomem_add_relaxed_sys(arguments.address, arguments.value);
