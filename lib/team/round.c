@@ -222,6 +222,14 @@ int isomem_round_finish(struct isomem_team *team, const struct isomem_round_sign
     return isomem_round_await(team, signature);
 }
 
+static void prefetch_to_write(const char *line) {
+#ifdef __x86_64__
+    __asm__ volatile("prefetchw %0" ::"m"(*line)); /* the builtin gives it only with -mprfchw; old CPUs ignore it */
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 int isomem_round_finish_from(struct isomem_team *team, const struct isomem_round_signature *signature, int rank,
                              size_t bytes) {
     enum { CACHE_LINE = 64, MOST_FETCHED = 512 };
@@ -229,11 +237,13 @@ int isomem_round_finish_from(struct isomem_team *team, const struct isomem_round
     if (team->layout)
         return isomem_round_finish(team, signature);
     isomem_round_post(team, signature);
-    /* That PE may be rounds ahead, and then the cache misses on its next post can overlap those on this one. */
-    const char *next = (const char *)post_of(team, rank, team->round + 1);
+    /* That PE may be rounds ahead, and then the cache misses on a later post can overlap those on this one. It takes
+     * its own lines back from the readers early enough for their look at the next post not to undo that. */
+    const bool sends = rank == team->my_rank;
+    const char *later = (const char *)post_of(team, rank, team->round + (sends ? 3 : 1));
     size_t end = offsetof(struct isomem_post, data) + (bytes < MOST_FETCHED ? bytes : MOST_FETCHED);
     for (size_t at = 0; at < end; at += CACHE_LINE)
-        __builtin_prefetch(next + at);
+        sends ? prefetch_to_write(later + at) : __builtin_prefetch(later + at);
     return await_ranks(team, signature, rank, rank + 1);
 }
 
