@@ -7,6 +7,7 @@
 #include "journal.h"
 #include "layout.h"
 #include "net/remote.h"
+#include "prefetch.h"
 #include "registry.h"
 #include "relay.h"
 #include <inttypes.h>
@@ -175,7 +176,12 @@ int isomem_round_begin(struct isomem_team *team, const struct isomem_round_signa
         return ahead > 0 ? settle(team, signature, team->round) : SHMEMX_SUCCESS;
     }
     *mine = post_of(team, team->my_rank, round)->data;
-    return ahead >= ISOMEM_POSTS - 1 ? settle(team, signature, team->round - ISOMEM_POSTS / 2) : SHMEMX_SUCCESS;
+    if (ahead < ISOMEM_POSTS - 1)
+        return SHMEMX_SUCCESS;
+    const int code = settle(team, signature, team->round - ISOMEM_POSTS / 2);
+    if (!code)
+        isomem_claim_posts(team->members[team->my_rank].mailbox, round, team->settled + ISOMEM_POSTS, bytes);
+    return code;
 }
 
 void isomem_round_post(struct isomem_team *team, const struct isomem_round_signature *signature) {
@@ -222,28 +228,17 @@ int isomem_round_finish(struct isomem_team *team, const struct isomem_round_sign
     return isomem_round_await(team, signature);
 }
 
-static void prefetch_to_write(const char *line) {
-#ifdef __x86_64__
-    __asm__ volatile("prefetchw %0" ::"m"(*line)); /* the builtin gives it only with -mprfchw; old CPUs ignore it */
-#else
-    __builtin_prefetch(line, 1);
-#endif
-}
-
 int isomem_round_finish_from(struct isomem_team *team, const struct isomem_round_signature *signature, int rank,
                              size_t bytes) {
-    enum { CACHE_LINE = 64, MOST_FETCHED = 512 };
     /* A holder must not leave the team while posts that it passes on are still to come. */
     if (team->layout)
         return isomem_round_finish(team, signature);
     isomem_round_post(team, signature);
-    /* That PE may be rounds ahead, and then the cache misses on a later post can overlap those on this one. It takes
-     * its own lines back from the readers early enough for their look at the next post not to undo that. */
-    const bool sends = rank == team->my_rank;
-    const char *later = (const char *)post_of(team, rank, team->round + (sends ? 3 : 1));
-    size_t end = offsetof(struct isomem_post, data) + (bytes < MOST_FETCHED ? bytes : MOST_FETCHED);
-    for (size_t at = 0; at < end; at += CACHE_LINE)
-        sends ? prefetch_to_write(later + at) : __builtin_prefetch(later + at);
+    struct isomem_mailbox *sender = team->members[rank].mailbox;
+    if (rank == team->my_rank)
+        isomem_prefetch_own_post(sender, team->round, bytes);
+    else
+        isomem_prefetch_posts(sender, team->round, bytes);
     return await_ranks(team, signature, rank, rank + 1);
 }
 
