@@ -65,6 +65,11 @@ static bool fused_is_faster(const struct isomem_gemm *gemm) {
     if (gemm->options.blocks || !blocks || !isomem_is_symmetric(gemm->c) ||
         (gemm->c.offset / 2 | gemm->options.ldc | gemm->n) % ISOMEM_CHUNK)
         return false;
+    /* Where all of a GPU's SMs serve all of its PEs, each of which writes to every c, a large c lost up to a quarter.
+     */
+    const uint64_t sharers = (uint64_t)gemm->sharers, most_mapped = (uint64_t)1 << 30;
+    if (sharers > 1 && !gemm->confined && gemm->request.bytes > most_mapped / sharers / sharers)
+        return false;
     const uint64_t tiles = isomem_divide_up(gemm->m, ISOMEM_TILE_ROWS) * isomem_divide_up(gemm->n, ISOMEM_TILE_COLUMNS);
     const double room = (double)isomem_divide_up(tiles, blocks) * gemm->blocks * ISOMEM_TILE_ROWS * ISOMEM_TILE_COLUMNS;
     const bool k_is_short =

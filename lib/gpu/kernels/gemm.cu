@@ -61,6 +61,7 @@ ISOMEM_KERNEL(isomem_kernel_gemm_strided, ISOMEM_STRIDED_THREADS, Arguments) {
 ISOMEM_KERNEL(isomem_kernel_gemm_workspace, ISOMEM_WARP, isomem_launch) {
     const isomem_launch &launch = arguments;
     isomem_run_call(launch, [&](isomem_call &call, auto begin) {
+        isomem_let_next_kernel_start(); // this one waits for no peer
         if (isomem_exchange_relaxed_gpu(&launch.team.counters->workspace_taken, (uint64_t)!launch.frees_workspace) &&
             !launch.frees_workspace) {
             begin();
