@@ -115,6 +115,13 @@ static int let_go_of_sms(const struct isomem_gemm *gemm) {
     return code;
 }
 
+/* For a kernel that was to free the workspace, and so did not if it failed to launch. */
+static int free_on_failure(const struct isomem_gemm *gemm, bool took_workspace, int code) {
+    if (code && took_workspace)
+        (void)isomem_blas_free_workspace(gemm);
+    return code;
+}
+
 static int run_fused(const struct isomem_gemm *gemm) {
     struct isomem_gemm_arguments arguments;
     describe(gemm, &arguments);
@@ -127,19 +134,17 @@ static int run_fused(const struct isomem_gemm *gemm) {
         code = let_go_of_sms(gemm);
     /* Loading without the copy engine is slow. The strided kernel keeps the same protocol, so the peers need not know;
      * but its blocks have fixed tiles and must then all be resident, which a shared GPU does not promise. */
-    if (!code && !arguments.in.mapped && gemm->options.path == SHMEMX_GEMM_AUTO &&
-        arguments.out.slots >= ISOMEM_BLOCK_SLOTS && arguments.own_gpu) {
-        bool took_workspace = false;
-        const int multiplied = isomem_blas_multiply(gemm, &took_workspace);
-        arguments.launch.frees_workspace = took_workspace;
-        if (multiplied == SHMEMX_SUCCESS) {
-            arguments.launch.shared_bytes = 0;
-            return enqueue(gemm, SHMEMX_GEMM_FUSED, isomem_kernels.gemm_strided, blocks, ISOMEM_FUSED_THREADS,
-                           &arguments);
-        }
-    }
-    return code ? code
-                : enqueue(gemm, SHMEMX_GEMM_FUSED, isomem_kernels.gemm_fused, blocks, ISOMEM_FUSED_THREADS, &arguments);
+    bool took_workspace = false;
+    const bool multiplied = !code && !arguments.in.mapped && gemm->options.path == SHMEMX_GEMM_AUTO &&
+                            arguments.out.slots >= ISOMEM_BLOCK_SLOTS && arguments.own_gpu &&
+                            isomem_blas_multiply(gemm, &took_workspace) == SHMEMX_SUCCESS;
+    arguments.launch.frees_workspace = took_workspace;
+    if (multiplied)
+        arguments.launch.shared_bytes = 0;
+    cu_function kernel = multiplied ? isomem_kernels.gemm_strided : isomem_kernels.gemm_fused;
+    if (!code)
+        code = enqueue(gemm, SHMEMX_GEMM_FUSED, kernel, blocks, ISOMEM_FUSED_THREADS, &arguments);
+    return free_on_failure(gemm, took_workspace, code);
 }
 
 static int run_thin(const struct isomem_gemm *gemm) {
@@ -219,7 +224,8 @@ static int run_general(const struct isomem_gemm *gemm) {
     }
     if (code || team->size == 1)
         return code;
-    return strided ? run_strided(gemm, SHMEMX_GEMM_GENERAL) : sum_products(gemm, took_workspace);
+    return strided ? run_strided(gemm, SHMEMX_GEMM_GENERAL)
+                   : free_on_failure(gemm, took_workspace, sum_products(gemm, took_workspace));
 }
 
 int isomem_gemm_run(const struct isomem_gemm *gemm, shmemx_gemm_path_t path) {

@@ -46,7 +46,7 @@ int isomem_device_sharers(int pe);
 /* The SMs of its GPU that `pe` can count on. */
 int isomem_device_sm_share(int pe);
 
-/* Whether `pe` shares its GPU under MPS with no percentage, so that any PE's kernel may take any SM. */
+/* Whether `pe` shares its GPU under MPS with no percentage that keeps the PEs to their shares. */
 bool isomem_device_is_contended(int pe);
 
 /* Those of its share that it may hold while it waits for a PE that has not made the call yet. */

@@ -177,7 +177,7 @@ int isomem_device_sm_share(int pe) {
 
 bool isomem_device_is_contended(int pe) {
     const struct isomem_gpu_facts *facts = &isomem_device.pes[pe];
-    return facts->sharers > 1 && facts->mps && facts->sms == facts->whole_sms;
+    return facts->sharers > 1 && facts->mps && facts->sms * facts->sharers > facts->whole_sms;
 }
 
 /* The last PE to come may first have to run a cluster of eight whole SMs, as cuBLAS does. If the others leave 7/16 of

@@ -111,6 +111,9 @@ static int reset(struct isomem_team *team, const char *call, const struct isomem
     uint64_t signatures[2 * ISOMEM_MAX_GPU_PES * ISOMEM_SIGNATURE_WORDS];
     for (size_t i = 0; i < sizeof signatures / sizeof *signatures; i++)
         signatures[i] = (first - 1) << 32;
+    uint32_t running[ISOMEM_MAX_GPU_PES];
+    for (int rank = 0; rank < ISOMEM_MAX_GPU_PES; rank++)
+        running[rank] = (uint32_t)first - 1;
     uint16_t pes[ISOMEM_MAX_ATTACHED_PES] = {0};
     for (int rank = 0; rank < team->size; rank++)
         pes[rank] = (uint16_t)team->pes[rank];
@@ -118,6 +121,7 @@ static int reset(struct isomem_team *team, const char *call, const struct isomem
     int code = isomem_kernel_launch(call, isomem_kernels.empty_packets, grid, isomem_device.stream, view);
     if (code || (code = isomem_device_zero(call, view->header, (size_t)(view->packets - (char *)view->header))) ||
         (code = isomem_device_copy(call, view->header->signatures, signatures, sizeof signatures)) ||
+        (code = isomem_device_copy(call, view->header->running, running, sizeof running)) ||
         (code = isomem_device_copy(call, view->header->pes, pes, sizeof pes)) ||
         (code = isomem_device_copy(call, view->counters, &counters, sizeof counters)))
         return code;

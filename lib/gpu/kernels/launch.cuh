@@ -29,9 +29,9 @@ ISOMEM_DEVICE void isomem_end_kernel(const isomem_launch &launch) {
     if (threadIdx.x != 0)
         return;
     isomem_count_block(launch.team, blockIdx.x, gridDim.x);
-    isomem_count_eager_block(launch);
     if (launch.frees_workspace && blockIdx.x == 0)
         isomem_store_relaxed_sys(&launch.team.counters->workspace_taken, (uint64_t)0);
+    isomem_count_eager_block(launch);
 }
 
 ISOMEM_DEVICE bool isomem_overlaps_later(const isomem_launch &launch) {
