@@ -5,6 +5,8 @@ import pty
 import shutil
 import signal
 import subprocess
+import sys
+import threading
 import time
 import unittest
 from pathlib import Path
@@ -47,6 +49,17 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+
+
+def kernel_shows_waits():
+    done = threading.Event()
+    waiter = threading.Thread(target=done.wait)
+    waiter.start()
+    time.sleep(0.1)
+    task = Path(f"/proc/self/task/{waiter.native_id}")
+    shown = (task / "children").exists() and (task / "wchan").exists() and "futex" in (task / "wchan").read_text()
+    done.set()
+    return shown
 
 
 class Mocked(InFolder):
@@ -198,6 +211,18 @@ class Interruptions(Mocked):
         os.write(keyboard, b"\x03")
         self.assertEqual(launcher.wait(15), 9)
         self.assertEqual(self.events()[2:], ["job got INT", "mps stopped"])
+
+    def test_a_deadlocked_mpirun_is_killed_and_a_slow_one_is_not(self):
+        if not kernel_shows_waits():
+            self.skipTest("this kernel does not show a process's children, or what it waits for")
+        start = "import os, threading, time; os.fork() or os._exit(0); "
+        for wait, status in ("threading.Event().wait(15)", -signal.SIGKILL), ("time.sleep(2.5)", 0):
+            with self.subTest(wait):
+                session = f"{self.folder}/ompi.host.$UID/pid.$$"
+                self.mock("mpirun", f'mkdir -p "{session}"; exec "{sys.executable}" -c "{start}{wait}"')
+                result = self.launch("-np", "2", "./a", status=status, MOCK_GPUS=0, TMPDIR=self.folder)
+                self.assertEqual("mpirun hangs" in result.stderr, status != 0)
+                self.assertEqual(any(self.folder.glob("ompi.*")), status == 0)
 
     def test_a_killed_launcher_leaves_nothing(self):
         for kill in os.kill, os.killpg:
