@@ -222,7 +222,7 @@ class Interruptions(Mocked):
                 self.mock("mpirun", f'mkdir -p "{session}"; exec "{sys.executable}" -c "{start}{wait}"')
                 result = self.launch("-np", "2", "./a", status=status, MOCK_GPUS=0, TMPDIR=self.folder)
                 self.assertEqual("mpirun hangs" in result.stderr, status != 0)
-                self.assertEqual(any(self.folder.glob("ompi.*")), status == 0)
+                wait_until(lambda: not any(self.folder.glob("ompi.*")))
 
     def test_a_killed_launcher_leaves_nothing(self):
         for kill in os.kill, os.killpg:
