@@ -15,7 +15,7 @@ from pathlib import Path
 
 TUNING_SECONDS, TUNED_RATIO, BUILT_IN_RATIO = 30, 1.05, 1.15
 PACKETS = "lamport,oneshot,twoshot-lamport,twoshot-packet"
-PACKETS_UP_TO = 4 << 20  # above it they take long to time, and move several times the bytes
+PACKETS_UP_TO = 16 << 20  # above it they take long to time, and move several times the bytes
 
 Case = tuple[str, str, int]  # type, buffers, bytes
 Choice = tuple[str, int, int]  # algorithm, blocks, threads
