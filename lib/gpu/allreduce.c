@@ -32,10 +32,8 @@ static const char *obstacle(const struct isomem_request *request, shmemx_algorit
  * H100. */
 static shmemx_algorithm_t built_in_choice(const struct isomem_plan *plan) {
     const size_t bytes = plan->request->bytes, npes = (size_t)plan->team->size;
-    const size_t packets_up_to = is_zero_copy(plan) ? (npes <= 4 ? 768 : 256)
-                                                    : (npes <= 2   ? 3072
-                                                       : npes <= 4 ? 1536
-                                                                   : 768);
+    const size_t up_to_zero_copy = npes <= 4 ? 768 : 256, up_to_staged = npes <= 2 ? 3072 : npes <= 4 ? 1536 : 768;
+    const size_t packets_up_to = is_zero_copy(plan) ? up_to_zero_copy : up_to_staged;
     if (bytes > packets_up_to * ISOMEM_KIB)
         return isomem_settings.nvls && !obstacle(plan->request, SHMEMX_ALGORITHM_NVLS) ? SHMEMX_ALGORITHM_NVLS
                                                                                        : SHMEMX_ALGORITHM_TWOSHOT;

@@ -26,9 +26,9 @@ struct isomem_gpu_team {
     int max_blocks; /* the same on every member */
     /* The largest block for a grid that must be resident whole. MPS may give two PEs some of the same SMs, so on a
      * crowded GPU a block takes only half of one. The same on every member. */
+    int resident_threads;
     char *workspace; /* for cuBLASLt */
     size_t workspace_bytes;
-    int resident_threads;
     struct isomem_tuned_table tuned; /* the same on every member */
     pthread_mutex_t launching;
     struct isomem_stream_order order;
