@@ -161,7 +161,7 @@ void isomem_gpu_finalize(void) {
     struct isomem_team *world = isomem_team_in_slot(SHMEM_TEAM_WORLD);
     cu_context previous = isomem_device_enter(), ours = isomem_device.context;
     isomem_cuda.cuCtxSynchronize();
-    if (!atomic_load(&world->status))
+    if (!isomem_team_check(world))
         isomem_team_agree(world, "shmem_finalize", SHMEMX_SUCCESS); /* the peers' kernels have ended too */
     detach();
     if (previous != ours)

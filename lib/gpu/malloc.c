@@ -126,7 +126,7 @@ int isomem_gpu_free(const char *call, void *address) {
         isomem_worker_await_idle(team);
     }
     /* A team's error has been through the handler already, and its memory is still given back. */
-    if (!code && !atomic_load(&team->status))
+    if (!code && !isomem_team_check(team))
         compare_frees(team, call, allocation.offset);
     if (!code)
         isomem_segment_release(allocation.segment, address);

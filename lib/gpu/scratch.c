@@ -179,7 +179,7 @@ void isomem_gpu_team_destroy(struct isomem_team *team) {
         return;
     cu_context previous = isomem_device_enter();
     isomem_cuda.cuCtxSynchronize();
-    if (!atomic_load(&team->status))
+    if (!isomem_team_check(team))
         isomem_team_agree(team, "shmem_team_destroy", SHMEMX_SUCCESS); /* the peers' kernels have ended too */
     isomem_scratch_destroy(team);
     isomem_device_leave(previous);

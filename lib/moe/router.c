@@ -136,7 +136,7 @@ int shmemx_moe_destroy(shmemx_moe_t moe) {
         return code;
     if (!moe->config.on_host)
         code = isomem_gpu_free(__func__, moe->memory);
-    else if (!atomic_load(&moe->team->status))
+    else if (!isomem_team_check(moe->team))
         code = isomem_round_meet(moe->team, &(struct isomem_round_signature){__func__, &form, {moe->number}});
     release(moe->team, moe);
     return code;

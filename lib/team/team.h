@@ -52,7 +52,8 @@ int isomem_team_find(const char *call, shmem_team_t handle, struct isomem_team *
 /* The live team in a slot, or null. */
 struct isomem_team *isomem_team_in_slot(int slot);
 
-/* Returns the team's sticky error, and puts its message in shmemx_last_error(). */
+/* Returns the team's sticky error, and puts its message in shmemx_last_error(). It waits for a handler that another
+ * thread is running, so a call that an error cuts short asks here and does not read `status`. */
 int isomem_team_check(const struct isomem_team *team);
 
 /* Sticks an error to the team and calls the error handler, unless it has one already. Any thread may call it.

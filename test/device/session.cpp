@@ -30,7 +30,9 @@ std::map<std::string, std::optional<std::string>> inherited;
 std::mutex reports_mutex;
 std::vector<Report> reports;
 
+// Slow, so that a call or a kernel that goes on before the handler has returned is caught every time.
 void record(int code, shmem_team_t team, const char *message, void *) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
     const std::lock_guard<std::mutex> lock(reports_mutex);
     reports.push_back({code, team, message});
 }

@@ -160,9 +160,11 @@ const struct outcome *expect_success(int count, void (*body)(void)) {
     return outcome;
 }
 
+/* Slow, so that a call that returns before the handler has is caught every time. */
 static void note_error(int code, shmem_team_t team, const char *message, void *context) {
     static atomic_flag taken = ATOMIC_FLAG_INIT;
     struct handled *record = context;
+    usleep(20000);
     if (!atomic_flag_test_and_set(&taken)) {
         record->code = code;
         record->team = team;

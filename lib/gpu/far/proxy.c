@@ -139,7 +139,7 @@ static bool is_stopped(void) {
     struct isomem_team *world = isomem_team_world();
     if (__atomic_load_n(&slot_of(0)->stopped, __ATOMIC_RELAXED))
         isomem_team_raise(world, SHMEMX_ERROR_TIMEOUT, call, "a kernel gave up on the queue to other machines");
-    return atomic_load(&world->status);
+    return isomem_team_check(world);
 }
 
 void isomem_gpu_drain_queue(void) {
