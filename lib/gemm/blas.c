@@ -84,12 +84,10 @@ static void open_library(void) {
     function = function ? dlsym(library, "cublasLt" #name) : NULL;                                                     \
     memcpy(&lt.name, &function, sizeof function);
     LT_CALLS(LT_FIND)
-    uint64_t context = 0;
-    isomem_cuda.cuCtxGetId(isomem_device.context, &context); /* which worked when the GPU was attached */
-    const bool has_handle = lt.handle && lt.library == library && lt.context == context;
+    const bool has_handle = lt.handle && lt.library == library && lt.context == isomem_device.context_id;
     const int status = function && !has_handle ? lt.Create(&lt.handle) : LT_OK;
     if (function)
-        lt.library = library, lt.context = context;
+        lt.library = library, lt.context = isomem_device.context_id;
     if (!function)
         snprintf(lt.obstacle, sizeof lt.obstacle, "%s", dlerror());
     if (status != LT_OK) {

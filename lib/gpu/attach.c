@@ -41,7 +41,7 @@ static int open_locally(const char *call) {
     int code = check_limits(call);
     if (!code)
         code = isomem_units_check(call);
-    if (code || (code = isomem_device_open(call)) || (code = isomem_kernels_load(call, isomem_device.context)) ||
+    if (code || (code = isomem_device_open(call)) || (code = isomem_kernels_load(call, isomem_device.context_id)) ||
         (code = isomem_gemm_prepare(call)) || (code = isomem_team_tables_open(call)))
         return code;
     return isomem_mailboxes_open(call);

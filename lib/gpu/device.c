@@ -53,6 +53,8 @@ int isomem_device_open(const char *call) {
             return code;
     }
     device->context = current ? current : primary;
+    if ((code = ISOMEM_CUDA(call, cuCtxGetId, device->context, &device->context_id)))
+        return code;
     return ISOMEM_CUDA(call, cuStreamCreate, &device->stream, CU_STREAM_FLAG_NON_BLOCKING);
 }
 

@@ -22,6 +22,7 @@ struct isomem_gpu_facts {
 struct isomem_gpu_device {
     int ordinal;
     cu_context context;
+    uint64_t context_id; /* which no later context has */
     bool early_launch;   /* kernels can start before the previous one has ended */
     bool clusters;       /* blocks can be launched in clusters */
     cudaStream_t stream; /* for our own copies and set-up; never waits for the program's streams */

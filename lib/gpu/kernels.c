@@ -11,7 +11,7 @@ enum { MAX_MODULES = 16 };
 struct isomem_kernels isomem_kernels;
 static CUmodule modules[MAX_MODULES];
 static int loaded;
-static uint64_t loaded_in; /* a context's id, which no later context has */
+static uint64_t loaded_in; /* a context's id */
 
 static int find(const char *call, cu_function *kernel, const char *name, int width) {
     char symbol[96];
@@ -33,13 +33,9 @@ static int find_widths(const char *call, cu_function *kernels, const char *name)
     return code;
 }
 
-int isomem_kernels_load(const char *call, cu_context context) {
-    uint64_t id = 0;
-    int code = ISOMEM_CUDA(call, cuCtxGetId, context, &id);
-    if (code)
-        return code;
-    loaded = id == loaded_in ? loaded : 0;
-    loaded_in = id;
+int isomem_kernels_load(const char *call, uint64_t context_id) {
+    loaded = context_id == loaded_in ? loaded : 0;
+    loaded_in = context_id;
     for (; loaded < MAX_MODULES && isomem_kernel_images[loaded]; loaded++) {
         const int result = isomem_cuda.cuModuleLoadData(&modules[loaded], isomem_kernel_images[loaded]);
         if (result != CU_OK && !ISOMEM_GPU_ARCHS[0])
@@ -52,6 +48,7 @@ int isomem_kernels_load(const char *call, cu_context context) {
         if (result != CU_OK)
             return isomem_driver_result(call, "cuModuleLoadData", result);
     }
+    int code = SHMEMX_SUCCESS;
 #define FIND(name) code = code ? code : find(call, &isomem_kernels.name, #name, -1);
 #define FIND_WIDTHS(name) code = code ? code : find_widths(call, isomem_kernels.name, #name);
     ISOMEM_KERNELS(FIND)

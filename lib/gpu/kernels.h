@@ -19,7 +19,7 @@ extern struct isomem_kernels isomem_kernels;
 
 /* Loads every kernel now: a lazy load would block behind a kernel that is waiting. They stay for as long as the
  * context does, since the driver loses some GPU memory with each module that is unloaded. */
-int isomem_kernels_load(const char *call, cu_context context);
+int isomem_kernels_load(const char *call, uint64_t context_id);
 
 static inline cu_function isomem_kernel_of_width(const cu_function *kernels, int width) {
     return kernels[width == 8 ? 3 : width / 2];
