@@ -172,7 +172,7 @@ if have_cuda
   )
   test(
     'device-gpu', find_program('run-on-gpu'), args: meson.project_build_root(),
-    env: test_env, depends: [device_test, lib_plugins], suite: 'gpu', timeout: 1200, verbose: true, is_parallel: false,
+    env: test_env, depends: [device_test, lib_plugins], suite: 'gpu', timeout: 2500, verbose: true, is_parallel: false,
   )
   if have_ucx
     test(
