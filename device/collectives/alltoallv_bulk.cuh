@@ -85,7 +85,7 @@ ISOMEM_DEVICE void isomem_exchange_through_inboxes(isomem_call &call, const isom
 // PEs.
 ISOMEM_DEVICE void isomem_exchange_in_bulk(isomem_call &call, const isomem_table &table,
                                            isomem_exchange_memory &memory) {
-    constexpr uint32_t grain = 512;
+    constexpr uint32_t grain = ISOMEM_INBOX_GRAIN;
     const isomem_team_view &team = call.team;
     const isomem_exchange &exchange = table.exchange;
     const bool staged = exchange.inbox_bytes;
@@ -114,8 +114,10 @@ ISOMEM_DEVICE void isomem_exchange_in_bulk(isomem_call &call, const isomem_table
             memory.in.at[rank] = {place(rank, team.rank, in), team.bulk, rank == team.rank ? 0 : in.bytes};
             uint64_t longest = 0;
             ISOMEM_NO_UNROLL
-            for (int to = 0; to < team.size; to++)
-                longest = span_of(rank, to).bytes > longest ? span_of(rank, to).bytes : longest;
+            for (int to = 0; to < team.size; to++) {
+                const uint64_t bytes = span_of(rank, to).bytes;
+                longest = bytes > longest ? bytes : longest;
+            }
             memory.longest[rank] = longest;
         }
     }

@@ -4,6 +4,8 @@
 
 #include "../abi.h"
 
+enum { ISOMEM_INBOX_GRAIN = 512 }; /* bytes; an inbox is shared out among the blocks in these */
+
 struct isomem_exchange {
     const int64_t *send_counts, *send_offsets, *dest_offsets;
     const char *src;
@@ -31,7 +33,8 @@ ISOMEM_ANYWHERE void isomem_size_exchange(struct isomem_exchange *exchange, cons
                              : algorithm == SHMEMX_ALGORITHM_AUTO && usual < row ? usual
                                                                                  : row;
     exchange->packet_elems = (uint32_t)(exchange->packet_bytes / exchange->elem_bytes);
-    exchange->inbox_bytes = staged ? (uint32_t)(inbox < largest_inbox ? inbox : largest_inbox) / 512 * 512 : 0;
+    const uint32_t grains = (uint32_t)(inbox < largest_inbox ? inbox : largest_inbox) / ISOMEM_INBOX_GRAIN;
+    exchange->inbox_bytes = staged ? grains * ISOMEM_INBOX_GRAIN : 0;
 }
 
 /* src is each PE's own affair, so its place in the signature holds what else they must agree on. */
