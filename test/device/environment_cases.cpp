@@ -59,6 +59,14 @@ TEST_CASE(container, gibibyte_heaps) {
     shmem_free(host);
 }
 
+// The other cases take this limit from the library, so here the job states it.
+TEST_CASE(environment, limit_on_blocks) {
+    const std::string expected = setting("EXPECTED_BLOCKS");
+    if (expected.empty())
+        skip("needs EXPECTED_BLOCKS");
+    EXPECT(most_blocks() == std::stoi(expected), "the limit is %d, expected %s", most_blocks(), expected.c_str());
+}
+
 // For jobs whose PEs have few SMs, or different numbers of them.
 TEST_CASE(environment, pes_agree_on_the_grid) {
     Runner runner;

@@ -53,6 +53,7 @@ device_exchange_core = [
 ]
 device_smoke = ['allreduce/blocks_and_threads', 'primitives/who_and_where', 'primitives/from_the_host']
 device_no_atomics = 'arguments/signal_add_without_atomics'
+device_limit = 'environment/limit_on_blocks'
 
 # name, PEs, cases, the simulated machine
 foreach job : [
@@ -81,6 +82,10 @@ foreach job : [
   ['stress', [4], ['stress'], {}],
   ['environment', [2], ['environment', 'STRESS_CALLS=40', 'stress'], {'SMS': '16/64'}],
   ['sixteen-sms', [2], ['environment/pes_agree_on_the_grid'], {'SMS': '16'}],
+  ['limit-own-h100', [2], ['EXPECTED_BLOCKS=32', device_limit], {'SMS': '132'}],
+  ['limit-shared-h100', [4], ['EXPECTED_BLOCKS=24', device_limit], {'GPUS': '1', 'SMS': '132'}],
+  ['limit-shared-h100', [8], ['EXPECTED_BLOCKS=10', device_limit], {'GPUS': '1', 'SMS': '132'}],
+  ['limit-percentage', [8], ['CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=12.5', 'EXPECTED_BLOCKS=16', device_limit], {'GPUS': '1', 'SMS': '16'}],
   ['numbers', [2], ['numbers'], {}],
   ['counters', [3], ['counters'], {}],
   ['ipc', [3], ['SHMEMX_GPU_HEAP=ipc', device_provider], {}],
