@@ -125,7 +125,7 @@ foreach job : have_ucx ? [
   ], {}],
   [4, '0121', [
     device_far_core, 'allreduce/types_and_operations', 'allreduce/graph_replays', 'allreduce/one_team_in_two_streams',
-    'alltoallv/bad_numbers', 'moe_failures/bad_expert_id', 'failures/mismatched_counts', 'failures/a_pe_stays_away',
+    'alltoallv/bad_numbers', 'moe_failures/bad_expert_id', 'failures/mismatched_counts',
   ], {}],
   [5, '10001', ['SHMEMX_GPU_HEAP=ipc', device_far_core, 'api_types/arrays_on_streams', 'scratch/allgather'], {'ATOMICS': '0'}],
   [6, '001002', ['SHMEMX_GPU_HEAP=host', 'SHMEMX_GPU_HEAP_SIZE=80M', 'STRESS_CALLS=100', 'stress', 'machines'], {'SMS': '2'}],
@@ -140,6 +140,15 @@ foreach job : have_ucx ? [
     'timeout': 400, 'sanitize': job[0] == 3,
   }
 endforeach
+
+# Eight teams wait at once, and each holds two SMs of the shim: one for its kernel, and one for the next.
+if have_ucx
+  pe_tests += {
+    'name': 'device-machines-absent', 'suite': 'shim', 'program': device_test_shim,
+    'pes': [4], 'args': ['failures/a_pe_stays_away'], 'timeout': 400, 'sanitize': false,
+    'env': device_shim_env + {'SHMEMX_TEST_MACHINES': '0121', 'UCX_NET_DEVICES': 'lo', 'ISOMEM_SHIM_SMS': '32'},
+  }
+endif
 
 # The case, and what the job must say as it ends.
 foreach name, message : {
