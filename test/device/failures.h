@@ -25,6 +25,7 @@ inline void expect_report(const std::vector<Report> &reports, shmem_team_t team,
 inline char *memory_until_restart(size_t bytes) {
     void *memory = shmemx_gpu_calloc(1, bytes);
     REQUIRE(memory, "%s", shmemx_last_error());
+    gather(0); // a PE that is still allocating when the world fails would get no memory
     return static_cast<char *>(memory);
 }
 

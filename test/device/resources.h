@@ -76,6 +76,7 @@ class Team : NoCopy {
   public:
     explicit Team(const std::vector<int> &pes = all_pes()) {
         SHMEMX_OK(shmemx_team_from_pes(SHMEM_TEAM_WORLD, pes.data(), static_cast<int>(pes.size()), &handle));
+        gather(0); // every PE has the team before a case makes it fail
     }
     ~Team() {
         if (has_me() && in_step())

@@ -85,6 +85,7 @@ void restart(const Settings &settings, Attach attach) {
     spoilt = attach == Attach::no;
     if (attach == Attach::yes)
         attach_gpu();
+    gather(0); // every PE has started before a case makes the world fail
 }
 
 void while_finalized(void (*between)()) {
