@@ -91,7 +91,9 @@ void run_smaller_job() {
     attr.context = &attr;
     SHMEMX_OK(shmemx_init_attr(SHMEMX_INIT_WITH_ALLGATHER, &attr));
     EXPECT(shmem_my_pe() == attr.rank && shmem_n_pes() == attr.nranks, "PE %d of %d", shmem_my_pe(), shmem_n_pes());
-    expect_sum(SHMEM_TEAM_WORLD, memory_until_restart(8));
+    auto *word = static_cast<char *>(shmemx_gpu_calloc(1, 8)); // the harness's gather() does not work in this job
+    REQUIRE(word, "%s", shmemx_last_error());
+    expect_sum(SHMEM_TEAM_WORLD, word);
     shmem_finalize();
 }
 
