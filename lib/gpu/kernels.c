@@ -3,41 +3,42 @@
 #include "core/error.h"
 #include <stdio.h>
 
-/* One image for each file of kernels/, from images.S. The list ends with null. */
-extern const void *const isomem_kernel_images[];
-
-enum { MAX_MODULES = 16 };
+/* One image for each file of kernels/, from images.S. */
+#define DECLARE_IMAGE(file) extern const char isomem_image_##file[];
+#define IMAGE(file) isomem_image_##file,
+#define NUMBER(file) MODULE_##file,
+ISOMEM_KERNEL_FILES(DECLARE_IMAGE)
+static const char *const images[] = {ISOMEM_KERNEL_FILES(IMAGE)};
+enum { ISOMEM_KERNEL_FILES(NUMBER) MODULES };
 
 struct isomem_kernels isomem_kernels;
-static CUmodule modules[MAX_MODULES];
+static CUmodule modules[MODULES];
 static int loaded;
 static uint64_t loaded_in; /* a context's id */
 
-static int find(const char *call, cu_function *kernel, const char *name, int width) {
+/* Only the right module is asked, since compute-sanitizer counts every call that fails as an error. */
+static int find(const char *call, cu_function *kernel, int module, const char *name, int width) {
     char symbol[96];
     if (width < 0)
         snprintf(symbol, sizeof symbol, "isomem_kernel_%s", name);
     else
         snprintf(symbol, sizeof symbol, "isomem_kernel_%s_%d", name, width);
-    int result = CU_NOT_FOUND;
-    for (int i = 0; i < loaded && result == CU_NOT_FOUND; i++)
-        result = isomem_cuda.cuModuleGetFunction(kernel, modules[i], symbol);
-    return isomem_driver_result(call, "cuModuleGetFunction", result);
+    return ISOMEM_CUDA(call, cuModuleGetFunction, kernel, modules[module], symbol);
 }
 
-static int find_widths(const char *call, cu_function *kernels, const char *name) {
+static int find_widths(const char *call, cu_function *kernels, int module, const char *name) {
     static const int widths[ISOMEM_WIDTHS] = {0, 2, 4, 8};
     int code = SHMEMX_SUCCESS;
     for (int i = 0; i < ISOMEM_WIDTHS && !code; i++)
-        code = find(call, &kernels[i], name, widths[i]);
+        code = find(call, &kernels[i], module, name, widths[i]);
     return code;
 }
 
 int isomem_kernels_load(const char *call, uint64_t context_id) {
     loaded = context_id == loaded_in ? loaded : 0;
     loaded_in = context_id;
-    for (; loaded < MAX_MODULES && isomem_kernel_images[loaded]; loaded++) {
-        const int result = isomem_cuda.cuModuleLoadData(&modules[loaded], isomem_kernel_images[loaded]);
+    for (; loaded < MODULES; loaded++) {
+        const int result = isomem_cuda.cuModuleLoadData(&modules[loaded], images[loaded]);
         if (result != CU_OK && !ISOMEM_GPU_ARCHS[0])
             return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, call,
                                "this isomem was built without nvcc, so it has no GPU kernels; rebuild it with CUDA");
@@ -49,8 +50,8 @@ int isomem_kernels_load(const char *call, uint64_t context_id) {
             return isomem_driver_result(call, "cuModuleLoadData", result);
     }
     int code = SHMEMX_SUCCESS;
-#define FIND(name) code = code ? code : find(call, &isomem_kernels.name, #name, -1);
-#define FIND_WIDTHS(name) code = code ? code : find_widths(call, isomem_kernels.name, #name);
+#define FIND(file, name) code = code ? code : find(call, &isomem_kernels.name, MODULE_##file, #name, -1);
+#define FIND_WIDTHS(file, name) code = code ? code : find_widths(call, isomem_kernels.name, MODULE_##file, #name);
     ISOMEM_KERNELS(FIND)
     ISOMEM_KERNELS_BY_WIDTH(FIND_WIDTHS)
     return code;

@@ -7,8 +7,8 @@
 enum { ISOMEM_WIDTHS = 4 };
 
 struct isomem_kernels {
-#define ISOMEM_KERNEL_FIELD(name) cu_function name;
-#define ISOMEM_KERNEL_FIELDS(name) cu_function name[ISOMEM_WIDTHS];
+#define ISOMEM_KERNEL_FIELD(file, name) cu_function name;
+#define ISOMEM_KERNEL_FIELDS(file, name) cu_function name[ISOMEM_WIDTHS];
     ISOMEM_KERNELS(ISOMEM_KERNEL_FIELD)
     ISOMEM_KERNELS_BY_WIDTH(ISOMEM_KERNEL_FIELDS)
 #undef ISOMEM_KERNEL_FIELD

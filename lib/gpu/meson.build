@@ -25,7 +25,7 @@ endforeach
 lib_sources += custom_target(
   'images.S',
   output: 'images.S',
-  command: [find_program('embed-images'), '@OUTPUT@', gpu_images],
+  command: [find_program('embed-images'), '@OUTPUT@', have_cuda ? gpu_images : gpu_kernel_names],
 )
 lib_args += '-DISOMEM_GPU_ARCHS="@0@"'.format(have_cuda ? 'sm_' + ', sm_'.join(cuda_archs) : '')
 

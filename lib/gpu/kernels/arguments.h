@@ -68,20 +68,22 @@ struct isomem_word_arguments {
     uint64_t add;
 };
 
-/* X(name): isomem_kernel_name. Those by width have the suffixes _0, _2, _4 and _8, for the Width of ranks.cuh. */
-#define ISOMEM_MOE_KERNELS(X)                                                                                          \
-    X(moe_dispatch)                                                                                                    \
-    X(moe_dispatch_ragged) X(moe_combine) X(moe_combine_ragged) X(moe_combine_wide) X(moe_combine_wide_ragged)
 /* clang-format off */
+#define ISOMEM_KERNEL_FILES(X) X(allreduce) X(exchange) X(far) X(gemm) X(moe) X(service) X(stream)
+
+/* X(its file, name): isomem_kernel_name. Those by width end in _0, _2, _4 and _8, for the Width of ranks.cuh. */
 #define ISOMEM_KERNELS(X) \
-    X(empty_packets) ISOMEM_MOE_KERNELS(X) X(await_calls) X(await_peers) X(write_word) \
-    X(stream_transfer) X(stream_wait) X(stream_barrier) X(stream_move) \
-    X(stream_reduce) X(allreduce_oneshot) X(allreduce_twoshot_packet) X(allreduce_nvls) \
-    X(allgather_push) X(allgather_pull) X(allgather_staged) X(gemm_fused) \
-    X(gemm_thin) X(gemm_strided) X(gemm_workspace) X(gemm_bias) \
-    X(far_errand) X(far_transfer) X(far_step) X(far_cells)
+    X(allreduce, allreduce_oneshot) X(allreduce, allreduce_twoshot_packet) X(allreduce, allreduce_nvls) \
+    X(exchange, allgather_push) X(exchange, allgather_pull) X(exchange, allgather_staged) \
+    X(far, far_errand) X(far, far_transfer) X(far, far_step) X(far, far_cells) \
+    X(gemm, gemm_fused) X(gemm, gemm_thin) X(gemm, gemm_strided) X(gemm, gemm_workspace) X(gemm, gemm_bias) \
+    X(moe, moe_dispatch) X(moe, moe_dispatch_ragged) X(moe, moe_combine) X(moe, moe_combine_ragged) \
+    X(moe, moe_combine_wide) X(moe, moe_combine_wide_ragged) \
+    X(service, empty_packets) X(service, await_calls) X(service, await_peers) X(service, write_word) \
+    X(stream, stream_transfer) X(stream, stream_wait) X(stream, stream_barrier) X(stream, stream_move) \
+    X(stream, stream_reduce)
 #define ISOMEM_KERNELS_BY_WIDTH(X) \
-    X(allreduce_lamport) X(allreduce_twoshot_lamport) X(allreduce_direct) X(allreduce_staged) \
-    X(allgather_lamport) X(alltoallv) X(reduce_scatter_lamport) X(reduce_scatter_direct) \
-    X(reduce_scatter_staged)
+    X(allreduce, allreduce_lamport) X(allreduce, allreduce_twoshot_lamport) X(allreduce, allreduce_direct) \
+    X(allreduce, allreduce_staged) X(exchange, allgather_lamport) X(exchange, alltoallv) \
+    X(exchange, reduce_scatter_lamport) X(exchange, reduce_scatter_direct) X(exchange, reduce_scatter_staged)
 /* clang-format on */
