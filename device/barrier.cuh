@@ -74,14 +74,6 @@ ISOMEM_DEVICE_COLD bool isomem_await_flag(const isomem_team_view &team, const ch
     return false;
 }
 
-ISOMEM_DEVICE bool isomem_flag_comes_soon(const uint64_t *flag, uint64_t mine) {
-    ISOMEM_NO_UNROLL
-    for (uint32_t polls = 0; polls < ISOMEM_POLLS_PER_CHECK; polls++)
-        if (isomem_load_acquire_sys(flag) == mine)
-            return true;
-    return false;
-}
-
 // The threads of one warp, or one thread, take the peers in turn. False in a lane that gave up.
 template <class Lanes>
 ISOMEM_DEVICE bool isomem_exchange_flags(Lanes lanes, const char *call, const isomem_team_view &team,
@@ -108,7 +100,8 @@ ISOMEM_DEVICE bool isomem_exchange_flags(Lanes lanes, const char *call, const is
     if (lanes.rank() == 0)
         isomem_store_relaxed_sys(&team.counters->barriers, number);
     const auto comes = [&](int rank) {
-        return isomem_flag_comes_soon(flags + rank, mine) || isomem_await_flag(team, call, number, rank, mine);
+        return isomem_comes_soon(flags + rank, [&](uint64_t flag) { return flag == mine; }) ||
+               isomem_await_flag(team, call, number, rank, mine);
     };
     // With a lane for each peer the loops are not needed, and they cost 0.1 us.
     if (team.size <= lanes.size())

@@ -28,8 +28,10 @@ ISOMEM_DEVICE int isomem_in_window(int pe) {
 
 // True also for a number that is no PE.
 ISOMEM_DEVICE bool isomem_is_far(int pe) {
-    return (uint32_t)pe - isomem_state.first_near >= isomem_state.window ||
-           (int32_t)(isomem_state.world.distance[isomem_in_window(pe)] >> 32) == (int32_t)(ISOMEM_FAR_DISTANCE >> 32);
+    // With no branch before this load, the compiler can take a whole check out of the caller's loop.
+    const int64_t distance = isomem_state.world.distance[isomem_in_window(pe)];
+    return ((uint32_t)pe - isomem_state.first_near >= isomem_state.window) |
+           ((int32_t)(distance >> 32) == (int32_t)(ISOMEM_FAR_DISTANCE >> 32));
 }
 
 // A far PE fails the quick form, and so takes the cold path.
@@ -87,7 +89,7 @@ ISOMEM_DEVICE bool isomem_check_buffer(bool remote, const char *call, const char
 template <bool Report = true>
 ISOMEM_DEVICE bool isomem_check_apart(const char *call, const void *dest, const void *source, size_t bytes) {
     const uintptr_t to = (uintptr_t)dest, from = (uintptr_t)source;
-    return isomem_check<Report>(to == from || (to - from >= bytes && from - to >= bytes), ISOMEM_FAULT_OVERLAP, call,
+    return isomem_check<Report>((to == from) | ((to - from >= bytes) & (from - to >= bytes)), ISOMEM_FAULT_OVERLAP, call,
                                 "dest", to, from, bytes);
 }
 

@@ -21,10 +21,8 @@ ISOMEM_DEVICE_COLD int isomem_find_fault(const isomem_team_view &team, uint32_t 
     return team.timeout && ticks_waited > team.timeout ? ISOMEM_FAULT_TIMEOUT : ISOMEM_FAULT_NONE;
 }
 
-// Call after each poll that failed. On a fault, the caller reports it and stops waiting.
-ISOMEM_DEVICE int isomem_wait_fault(const isomem_team_view &team, isomem_deadline &deadline) {
-    if (++deadline.polls % ISOMEM_POLLS_PER_CHECK)
-        return ISOMEM_FAULT_NONE;
+// On a fault, the caller reports it and stops waiting.
+ISOMEM_DEVICE int isomem_check_deadline(const isomem_team_view &team, isomem_deadline &deadline) {
     if (isomem_load_relaxed_sys(&team.counters->failure) != ISOMEM_HEALTHY)
         return ISOMEM_FAULT_KNOWN;
     const uint32_t now = (uint32_t)(isomem_clock_ns() >> ISOMEM_TICK_SHIFT);
@@ -38,6 +36,21 @@ ISOMEM_DEVICE int isomem_wait_fault(const isomem_team_view &team, isomem_deadlin
     if ((int32_t)(now - deadline.started) < 0)
         deadline.started = now;
     return isomem_find_fault(team, now - deadline.started);
+}
+
+// Call after each poll that failed.
+ISOMEM_DEVICE int isomem_wait_fault(const isomem_team_view &team, isomem_deadline &deadline) {
+    return ++deadline.polls % ISOMEM_POLLS_PER_CHECK ? ISOMEM_FAULT_NONE : isomem_check_deadline(team, deadline);
+}
+
+// Polls for as long as lies between two checks, in as tight a loop as can be. If the word gets ready, it is acquired.
+template <class Word, class Ready>
+ISOMEM_DEVICE bool isomem_comes_soon(const Word *word, Ready is_ready) {
+    ISOMEM_NO_UNROLL
+    for (uint32_t polls = 0; polls < ISOMEM_POLLS_PER_CHECK; polls++)
+        if (is_ready(isomem_poll(word)))
+            return isomem_acquire_polled(), true;
+    return false;
 }
 
 #endif

@@ -139,14 +139,22 @@ ISOMEM_DEVICE uint32_t isomem_add_shared(uint32_t *at, uint32_t value) { return 
 ISOMEM_DEVICE void isomem_fence_sys() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 ISOMEM_DEVICE void isomem_fence_gpu() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
-// Release alone, which leaves the SM's cache as it is.
-ISOMEM_DEVICE void isomem_fence_release_sys() {
+// Release alone leaves the SM's cache as it is. So does a poll: isomem_acquire_polled, after the last, makes it acquire.
 #if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 8)
-    asm volatile("fence.release.sys;" ::: "memory");
-#else
-    isomem_fence_sys();
-#endif
+ISOMEM_DEVICE void isomem_fence_release_sys() { asm volatile("fence.release.sys;" ::: "memory"); }
+template <class Word>
+ISOMEM_DEVICE Word isomem_poll(const Word *from) {
+    return isomem_load_relaxed_sys(from);
 }
+ISOMEM_DEVICE void isomem_acquire_polled() { asm volatile("fence.acquire.sys;" ::: "memory"); }
+#else
+ISOMEM_DEVICE void isomem_fence_release_sys() { isomem_fence_sys(); }
+template <class Word>
+ISOMEM_DEVICE Word isomem_poll(const Word *from) {
+    return isomem_load_acquire_sys(from);
+}
+ISOMEM_DEVICE void isomem_acquire_polled() {}
+#endif
 
 // Barriers. Each orders memory among the threads that take part.
 

@@ -19,12 +19,14 @@ template <bool Report>
 ISOMEM_DEVICE bool isomem_check_transfer(bool puts, const char *call, void *dest, const void *source, size_t nelems,
                                          size_t size, int pe) {
     const size_t bytes = nelems * size, alignment = isomem_alignment(size);
-    return isomem_check_pe<Report>(call, pe) && isomem_check_count<Report>(call, nelems, size) &&
-           (!nelems ||
-            (isomem_check_symmetric<Report>(call, puts ? "dest" : "source", puts ? dest : source, bytes, alignment) &&
-             isomem_check_local<Report>(call, puts ? "source" : "dest", puts ? source : dest, alignment) &&
-             ((Report && isomem_is_far(pe)) ||
-              isomem_check_apart<Report>(call, isomem_side(puts, dest, pe), isomem_side(!puts, source, pe), bytes))));
+    bool good =
+        isomem_check_pe<Report>(call, pe) && isomem_check_count<Report>(call, nelems, size) &&
+        (!nelems ||
+         (isomem_check_symmetric<Report>(call, puts ? "dest" : "source", puts ? dest : source, bytes, alignment) &&
+          isomem_check_local<Report>(call, puts ? "source" : "dest", puts ? source : dest, alignment)));
+    if (!Report || (good && !isomem_is_far(pe))) // the quick form has no branch, as in isomem_is_far
+        good &= isomem_check_apart<Report>(call, isomem_side(puts, dest, pe), isomem_side(!puts, source, pe), bytes);
+    return good;
 }
 
 ISOMEM_DEVICE_COLD bool isomem_explain_transfer(bool puts, const char *call, void *dest, const void *source,

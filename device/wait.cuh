@@ -38,11 +38,13 @@ template <class T>
 ISOMEM_DEVICE T isomem_wait_until(const char *call, const char *argument, const T *address, int comparison, T operand) {
     if (!isomem_accept_wait(call, argument, address, sizeof(T), comparison))
         return 0;
+    typedef typename isomem_word<sizeof(T)>::type Word;
+    T seen = 0;
+    const auto holds = [&](Word word) { return isomem_compare(seen = isomem_bit_cast<T>(word), comparison, operand); };
     for (isomem_deadline deadline = {};;) {
-        const T seen = isomem_acquire(address);
-        if (isomem_compare(seen, comparison, operand))
+        if (__builtin_expect(isomem_comes_soon((const Word *)address, holds), 1))
             return seen;
-        if (const int fault = isomem_wait_fault(isomem_state.world, deadline)) {
+        if (const int fault = isomem_check_deadline(isomem_state.world, deadline)) {
             isomem_report_wait(isomem_state.world, fault, call, address, comparison, (uint64_t)operand, (uint64_t)seen);
             return seen;
         }

@@ -91,6 +91,11 @@ inline int isomem_lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
 
 inline void isomem_fence_sys() { shim::fence(shim::Scope::system); }
 inline void isomem_fence_release_sys() { isomem_fence_sys(); }
+template <class Word>
+Word isomem_poll(const Word *from) {
+    return isomem_load_relaxed_sys(from);
+}
+inline void isomem_acquire_polled() {}
 inline void isomem_fence_gpu() { shim::fence(shim::Scope::gpu); }
 inline void isomem_fence_alias() {}
 
