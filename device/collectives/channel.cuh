@@ -25,7 +25,7 @@ struct isomem_channel {
         group.sync();
         if (group.rank() < team.size) {
             if (Publishes)
-                isomem_fence_sys(); // cumulative: it covers the other threads' accesses, which the sync put before it
+                isomem_fence_release_sys(); // cumulative: it covers the accesses that the sync put before it
             each_peer(team,
                       [&](int rank) { isomem_store_relaxed_sys(isomem_peer(team, flags + team.rank, rank), steps); });
             each_peer(team, [&](int rank) {

@@ -142,7 +142,7 @@ struct isomem_tile_reduction {
     ISOMEM_DEVICE void announce(uint32_t *counts, uint32_t count) const {
         if (call.fault)
             return;
-        isomem_fence_sys();
+        isomem_fence_release_sys();
         each_rank(
             [&](int rank) { isomem_store_relaxed_sys(isomem_peer(call.team, counts + call.team.rank, rank), count); });
     }

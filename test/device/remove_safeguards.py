@@ -16,7 +16,7 @@ SEEDS = 3
 
 # name: the file, its text, what replaces that, the target to rebuild, and the cases that must notice
 REMOVALS = {
-    "channel-fence": ("collectives/channel.cuh", "isomem_fence_sys();", "{}", DRIVER, ALLREDUCE),
+    "channel-fence": ("collectives/channel.cuh", "isomem_fence_release_sys();", "{}", DRIVER, ALLREDUCE),
     "grid-fence": ("collectives/grid.cuh", "isomem_fence_gpu();", "{}", DRIVER, ["alltoallv", "mixed", "scratch"]),
     "packet-rotation": ("collectives/packets.cuh", "call.number() % 2", "0", DRIVER, ALLREDUCE),
     "staging-rotation": ("collectives/allreduce_bulk.cuh", "step % 2", "step % 1", DRIVER, ALLREDUCE),
