@@ -80,12 +80,16 @@ struct isomem_scratch_header {
 /* The low byte of each is a fault, so a call can take the state as its own with no arithmetic. */
 enum isomem_failure_state { ISOMEM_HEALTHY = 0, ISOMEM_REPORTING = 1, ISOMEM_FAILED = 0x101 };
 
+/* With all 32 bits, ptxas makes the increment one for the whole warp, which then waits for its result. */
+#define ISOMEM_MOST_STARTED 0x7fffffffu
+
 /* In this PE's own device memory, so that graph replays advance it. */
 struct isomem_team_counters {
     /* Finished calls << ISOMEM_CALL_SHIFT. A call's blocks add shares that carry only when the last has finished. */
     uint64_t calls;
-    uint64_t failure;      /* an isomem_failure_state */
-    uint64_t claimed;      /* the number of the last call that started */
+    uint64_t failure; /* an isomem_failure_state */
+    uint32_t started; /* calls: the low bits of the next one's number */
+    uint32_t unused_half;
     uint64_t eager_blocks; /* finished blocks of calls made outside graphs */
     uint64_t barriers;
     uint64_t exchanges;       /* finished alltoallv calls, counted as `calls` is */

@@ -89,8 +89,8 @@ ISOMEM_DEVICE bool isomem_check_buffer(bool remote, const char *call, const char
 template <bool Report = true>
 ISOMEM_DEVICE bool isomem_check_apart(const char *call, const void *dest, const void *source, size_t bytes) {
     const uintptr_t to = (uintptr_t)dest, from = (uintptr_t)source;
-    return isomem_check<Report>((to == from) | ((to - from >= bytes) & (from - to >= bytes)), ISOMEM_FAULT_OVERLAP, call,
-                                "dest", to, from, bytes);
+    return isomem_check<Report>((to == from) | ((to - from >= bytes) & (from - to >= bytes)), ISOMEM_FAULT_OVERLAP,
+                                call, "dest", to, from, bytes);
 }
 
 template <bool Report = true>

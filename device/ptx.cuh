@@ -139,7 +139,8 @@ ISOMEM_DEVICE uint32_t isomem_add_shared(uint32_t *at, uint32_t value) { return 
 ISOMEM_DEVICE void isomem_fence_sys() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 ISOMEM_DEVICE void isomem_fence_gpu() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
-// Release alone leaves the SM's cache as it is. So does a poll: isomem_acquire_polled, after the last, makes it acquire.
+// Release alone leaves the SM's cache as it is. So does a poll: isomem_acquire_polled, after the last, makes it
+// acquire.
 #if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 8)
 ISOMEM_DEVICE void isomem_fence_release_sys() { asm volatile("fence.release.sys;" ::: "memory"); }
 template <class Word>

@@ -150,12 +150,13 @@ ISOMEM_DEVICE void isomem_send_signature(isomem_call &call, int lane, Begin begi
 }
 
 // The same, once in a call. The host orders a team's eager calls, but cannot see two graphs launched into different
-// streams.
+// streams: then more calls have started than their numbers say. The count is under way while the signature is sent.
 template <class Begin>
 ISOMEM_DEVICE void isomem_post_signature(isomem_call &call, int lane, Begin begin) {
+    const uint32_t started =
+        lane == 0 ? isomem_count_relaxed_gpu(&call.team.counters->started, ISOMEM_MOST_STARTED) : 0;
     isomem_send_signature(call, lane, begin);
-    if (lane == 0 && !call.fault &&
-        isomem_exchange_relaxed_gpu(&call.team.counters->claimed, call.number()) == call.number())
+    if (lane == 0 && !call.fault && started != (call.number() & ISOMEM_MOST_STARTED))
         isomem_give_up(call, ISOMEM_FAULT_CONCURRENT, -1);
 }
 

@@ -105,9 +105,11 @@ static void describe(struct isomem_team *team, struct isomem_gpu_team *gpu) {
 /* As if the calls and the barrier before the first had just ended. */
 static int reset(struct isomem_team *team, const char *call, const struct isomem_gpu_team *gpu) {
     const struct isomem_team_view *view = &gpu->view;
-    const uint64_t first = isomem_settings.first_count, call_number = first << ISOMEM_CALL_SHIFT >> ISOMEM_CALL_SHIFT;
-    const struct isomem_team_counters counters = {
-        .calls = first << ISOMEM_CALL_SHIFT, .claimed = call_number - 1, .eager_blocks = first, .barriers = first};
+    const uint64_t first = isomem_settings.first_count;
+    const struct isomem_team_counters counters = {.calls = first << ISOMEM_CALL_SHIFT,
+                                                  .started = first & ISOMEM_MOST_STARTED,
+                                                  .eager_blocks = first,
+                                                  .barriers = first};
     uint64_t signatures[2 * ISOMEM_MAX_GPU_PES * ISOMEM_SIGNATURE_WORDS];
     for (size_t i = 0; i < sizeof signatures / sizeof *signatures; i++)
         signatures[i] = (first - 1) << 32;

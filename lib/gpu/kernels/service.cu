@@ -15,8 +15,9 @@ ISOMEM_KERNEL(isomem_kernel_await_calls, ISOMEM_WARP, isomem_await_arguments) {
     while ((int64_t)(isomem_load_acquire_sys(&team.counters->eager_blocks) - arguments.eager_blocks) < 0) {
         const int fault = isomem_wait_fault(team, deadline);
         // A call that is running has its own deadline, and says more when it passes.
-        const uint64_t number = isomem_load_relaxed_sys(&team.counters->calls) >> ISOMEM_CALL_SHIFT;
-        if (!fault || (fault != ISOMEM_FAULT_KNOWN && isomem_load_relaxed_sys(&team.counters->claimed) == number))
+        const uint64_t ended =
+            isomem_load_relaxed_sys(&team.counters->calls) >> ISOMEM_CALL_SHIFT & ISOMEM_MOST_STARTED;
+        if (!fault || (fault != ISOMEM_FAULT_KNOWN && isomem_load_relaxed_sys(&team.counters->started) != ended))
             continue;
         if (isomem_claim_report(team)) {
             team.mailbox->report.wait = ISOMEM_WAIT_STREAM;
