@@ -24,7 +24,7 @@ struct isomem_exchange_memory {
 
 // Where the window of `most` bytes from `skipped` on is to go. The legs are taken from the next rank on, so that the
 // PEs send to different peers at any time. route(rank, leg's route) may redirect a leg.
-template <class Way, class Tiles, class Route>
+template <class Way, bool Streams = false, class Tiles, class Route>
 ISOMEM_DEVICE void isomem_copy_legs(const isomem_team_view &team, const isomem_legs &legs, uint64_t skipped,
                                     uint64_t most, isomem_warps warps, Tiles each_tile, Route route) {
     const auto window = [&](int rank) {
@@ -49,7 +49,8 @@ ISOMEM_DEVICE void isomem_copy_legs(const isomem_team_view &team, const isomem_l
         }
         const uint64_t at = (uint64_t)(tile - first) << shift;
         const isomem_route way = route(rank, isomem_route{legs.at[rank].to + skipped, legs.at[rank].from + skipped});
-        isomem_copy_tile<Way>(warps.lane, way.to + at, way.from + at, isomem_piece(window(rank), at, 1u << shift));
+        isomem_copy_tile<Way, Streams>(warps.lane, way.to + at, way.from + at,
+                                       isomem_piece(window(rank), at, 1u << shift));
     });
 }
 
@@ -130,7 +131,7 @@ ISOMEM_DEVICE void isomem_exchange_in_bulk(isomem_call &call, const isomem_table
         return isomem_exchange_through_inboxes(call, memory, {{}, slice, slices}, grains / slices * grain, longest);
     }
     const isomem_warps warps = isomem_warps_of(blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
-    isomem_copy_legs<isomem_to_peer>(
+    isomem_copy_legs<isomem_to_peer, true>(
         team, memory.out, 0, ~0ull, warps,
         [&](uint32_t tiles, auto function) { isomem_each_tile(team, warps, tiles, function); },
         [](int, isomem_route way) { return way; });

@@ -37,8 +37,9 @@ ISOMEM_DEVICE void isomem_each_tile(const isomem_team_view &team, isomem_warps w
     }
 }
 
-// At most ISOMEM_TILE_BYTES, to every address that each_target(function) names, which are aligned like `to`.
-template <class Way, class Targets>
+// At most ISOMEM_TILE_BYTES, to every address that each_target(function) names, which are aligned like `to`. With
+// Streams the L2 cache drops them first.
+template <class Way, bool Streams = false, class Targets>
 ISOMEM_DEVICE void isomem_copy_tile(uint32_t lane, char *to, const char *from, uint32_t bytes, Targets each_target) {
     constexpr int depth = ISOMEM_TILE_BYTES / 16 / ISOMEM_WARP;
     const uint32_t vectors = ((uintptr_t)to | (uintptr_t)from) % 16 ? 0 : bytes / 16;
@@ -51,9 +52,11 @@ ISOMEM_DEVICE void isomem_copy_tile(uint32_t lane, char *to, const char *from, u
         }
         each_target([&](char *target) {
             ISOMEM_UNROLL
-            for (uint32_t d = 0; d < depth; d++)
+            for (uint32_t d = 0; d < depth; d++) {
+                isomem_vector *place = (isomem_vector *)target + (d * ISOMEM_WARP + lane);
                 if (d * ISOMEM_WARP + lane < vectors)
-                    isomem_store_weak((isomem_vector *)target + (d * ISOMEM_WARP + lane), held[d]);
+                    Streams ? isomem_store_streaming(place, held[d]) : isomem_store_weak(place, held[d]);
+            }
         });
     }
     const uint32_t done = 16 * vectors;
@@ -62,9 +65,9 @@ ISOMEM_DEVICE void isomem_copy_tile(uint32_t lane, char *to, const char *from, u
             [&](char *target) { isomem_copy<Way>(isomem_warp_group(), target + done, from + done, bytes - done); });
 }
 
-template <class Way>
+template <class Way, bool Streams = false>
 ISOMEM_DEVICE void isomem_copy_tile(uint32_t lane, char *to, const char *from, uint32_t bytes) {
-    isomem_copy_tile<Way>(lane, to, from, bytes, [&](auto function) { function(to); });
+    isomem_copy_tile<Way, Streams>(lane, to, from, bytes, [&](auto function) { function(to); });
 }
 
 // The bytes of a piece of at most `most` that starts at `at`, out of `total`.
