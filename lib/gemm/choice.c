@@ -47,12 +47,23 @@ static bool thin_is_faster(const struct isomem_gemm *gemm) {
     return !thin_obstacle(gemm) && (isomem_thin_split(gemm).columns >= ENOUGH_COLUMNS || gemm->k <= SHORT_K);
 }
 
-/* Under an MPS percentage, pairs of blocks of two PEs get in each other's way, and a PE can lose half of its SMs. Large
- * clusters lose at most one of theirs, which is worth it from four on. */
+/* Under an MPS percentage, pairs of blocks of two PEs get in each other's way: a PE can lose half of its SMs, and its
+ * peers then wait for it. Large clusters lose at most one of theirs, which is worth it from five on. Smaller shares are
+ * cut to the grids that every PE got whole on an H100. */
+static uint32_t safe_grid(const struct isomem_gemm *gemm, uint32_t blocks) {
+    enum { LARGER_GRID = 28, SMALLER_GRID = 16 };
+    if (!gemm->confined || blocks <= SMALLER_GRID)
+        return blocks;
+    if (blocks >= ISOMEM_LEAST_CLUSTERED)
+        return blocks - blocks % ISOMEM_CONFINED_CLUSTER;
+    return blocks >= LARGER_GRID ? LARGER_GRID : SMALLER_GRID;
+}
+
+uint32_t isomem_fused_share(const struct isomem_gemm *gemm) { return safe_grid(gemm, (uint32_t)gemm->blocks); }
+
 uint32_t isomem_fused_blocks(const struct isomem_gemm *gemm, uint8_t slots) {
     const struct isomem_gemm_output out = {.symmetric = isomem_is_symmetric(gemm->c), .slots = slots};
-    const uint32_t blocks = isomem_blocks_with_scratch(&gemm->request.team->gpu->view, &out, (uint32_t)gemm->blocks);
-    return gemm->confined && blocks >= ISOMEM_LEAST_CLUSTERED ? blocks - blocks % ISOMEM_CONFINED_CLUSTER : blocks;
+    return safe_grid(gemm, isomem_blocks_with_scratch(&gemm->request.team->gpu->view, &out, (uint32_t)gemm->blocks));
 }
 
 /* Overlap hides the allreduce, and slows the product by a tenth or more, so it pays up to a certain k. That is less
@@ -71,7 +82,8 @@ static bool fused_is_faster(const struct isomem_gemm *gemm) {
     if (sharers > 1 && !gemm->confined && gemm->request.bytes > most_mapped / sharers / sharers)
         return false;
     const uint64_t tiles = isomem_divide_up(gemm->m, ISOMEM_TILE_ROWS) * isomem_divide_up(gemm->n, ISOMEM_TILE_COLUMNS);
-    const double room = (double)isomem_divide_up(tiles, blocks) * gemm->blocks * ISOMEM_TILE_ROWS * ISOMEM_TILE_COLUMNS;
+    const double room =
+        (double)isomem_divide_up(tiles, blocks) * isomem_fused_share(gemm) * ISOMEM_TILE_ROWS * ISOMEM_TILE_COLUMNS;
     const bool k_is_short =
         gemm->k <= (uint32_t)(MOST_K / gemm->sharers) || (gemm->confined && gemm->k <= MOST_K_CONFINED);
     return gemm->k >= LEAST_K && k_is_short && tiles >= LEAST_TILES && (double)gemm->m * gemm->n >= least_use * room;

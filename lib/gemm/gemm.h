@@ -22,8 +22,9 @@ struct isomem_gemm {
 const char *isomem_gemm_obstacle(const struct isomem_gemm *gemm, shmemx_gemm_path_t path);
 shmemx_gemm_path_t isomem_gemm_choose(const struct isomem_gemm *gemm);
 
-/* The blocks of the fused kernel. */
-enum { ISOMEM_TILE_SLOTS = 2, ISOMEM_CONFINED_CLUSTER = 8, ISOMEM_LEAST_CLUSTERED = 4 * ISOMEM_CONFINED_CLUSTER };
+/* The blocks that the fused kernel would like, and those of them that have scratch. */
+enum { ISOMEM_TILE_SLOTS = 2, ISOMEM_CONFINED_CLUSTER = 8, ISOMEM_LEAST_CLUSTERED = 5 * ISOMEM_CONFINED_CLUSTER };
+uint32_t isomem_fused_share(const struct isomem_gemm *gemm);
 uint32_t isomem_fused_blocks(const struct isomem_gemm *gemm, uint8_t slots);
 
 /* How the thin path cuts c up. */

@@ -73,6 +73,7 @@ static int enqueue(const struct isomem_gemm *gemm, shmemx_gemm_path_t path, cu_f
     *signature = signature_of(gemm, path);
     signature->blocks = (uint16_t)blocks;
     signature->threads = (uint16_t)threads;
+    arguments->launch.is_long = gemm->request.bytes >= ISOMEM_LONG_CALL_BYTES;
     return isomem_enqueue(gemm->request.call, gemm->request.team, gemm->request.stream, kernel, &arguments->launch,
                           arguments);
 }
@@ -104,17 +105,6 @@ static int plan_tiles(const struct isomem_gemm *gemm, struct isomem_gemm_argumen
     return map_inputs(gemm->request.call, &arguments->in, ISOMEM_TILE_ROWS, ISOMEM_TILE_COLUMNS / (clusters ? 2 : 1));
 }
 
-/* From one kernel to the next, a PE under an MPS percentage keeps its SMs, even if another PE has them too. After a
- * memset it gets them afresh. */
-static int let_go_of_sms(const struct isomem_gemm *gemm) {
-    const struct isomem_request *request = &gemm->request;
-    cu_context previous = isomem_device_enter();
-    const int code = ISOMEM_CUDA(request->call, cuMemsetD8Async, (uintptr_t)request->team->gpu->view.counters->unused,
-                                 0, sizeof(uint32_t), request->stream);
-    isomem_device_leave(previous);
-    return code;
-}
-
 /* For a kernel that was to free the workspace, and so did not if it failed to launch. */
 static int free_on_failure(const struct isomem_gemm *gemm, bool took_workspace, int code) {
     if (code && took_workspace)
@@ -126,12 +116,11 @@ static int run_fused(const struct isomem_gemm *gemm) {
     struct isomem_gemm_arguments arguments;
     describe(gemm, &arguments);
     /* A shallower pipeline costs less than idle SMs. */
-    while (arguments.out.slots > 1 && blocks_with_scratch(gemm, &arguments.out) < (uint32_t)gemm->blocks)
+    while (arguments.out.slots > 1 && isomem_fused_blocks(gemm, arguments.out.slots) < isomem_fused_share(gemm))
         arguments.out.slots--;
     uint32_t blocks = isomem_fused_blocks(gemm, arguments.out.slots);
     int code = plan_tiles(gemm, &arguments, &blocks);
-    if (!code && gemm->confined)
-        code = let_go_of_sms(gemm);
+    arguments.launch.needs_fresh_sms = gemm->confined;
     /* Loading without the copy engine is slow. The strided kernel keeps the same protocol, so the peers need not know;
      * but its blocks have fixed tiles and must then all be resident, which a shared GPU does not promise. */
     bool took_workspace = false;
@@ -178,7 +167,7 @@ static int run_strided(const struct isomem_gemm *gemm, shmemx_gemm_path_t path) 
 /* In place of cuBLASLt: the fused kernel for a team of one, with no signature, which makes it no call of the team. */
 static int multiply_alone(const struct isomem_gemm *gemm) {
     struct isomem_gemm_arguments arguments;
-    uint32_t blocks = (uint32_t)gemm->blocks;
+    uint32_t blocks = isomem_fused_share(gemm);
     describe(gemm, &arguments);
     arguments.launch.team.size = 1;
     int code = plan_tiles(gemm, &arguments, &blocks);

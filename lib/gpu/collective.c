@@ -147,6 +147,28 @@ static enum isomem_overlap overlap_of(const struct isomem_team_view *view, int t
     return isomem_device_is_contended(isomem_job.my_pe) ? ISOMEM_OVERLAP_WHEN_MET : ISOMEM_OVERLAP_WHEN_SAFE;
 }
 
+/* Whether a small kernel is to wait for the peers, since the call's own would leave a late PE's earlier kernels no
+ * room. An MPS percentage mostly keeps room for them. There short calls take the risk, as do calls that open a graph or
+ * directly follow another of the team in it. */
+static int must_await_peers(const char *call, const struct isomem_stream_order *order, uint64_t capture,
+                            cudaStream_t stream, const struct isomem_launch *launch, int blocks, bool *must) {
+    const bool contended = isomem_device_is_contended(isomem_job.my_pe);
+    *must = (contended || launch->is_long) && blocks > isomem_device_sms_for_waiting(isomem_job.my_pe);
+    if (!*must || contended || launch->eager)
+        return SHMEMX_SUCCESS;
+    const cu_graph_node *nodes = NULL;
+    size_t count = 0;
+    const int code = last_nodes(call, stream, &nodes, &count);
+    *must = count > 1 || (count == 1 && (order->capture != capture || nodes[0] != order->node));
+    return code;
+}
+
+/* From one kernel to the next, a PE under an MPS percentage keeps its SMs, even if another PE has them too. After a
+ * memset it gets them afresh. */
+static int let_go_of_sms(const char *call, const struct isomem_gpu_team *gpu, cudaStream_t stream) {
+    return ISOMEM_CUDA(call, cuMemsetD8Async, (uintptr_t)gpu->view.counters->unused, 0, sizeof(uint32_t), stream);
+}
+
 int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stream, cu_function kernel,
                    struct isomem_launch *launch, const void *arguments) {
     struct isomem_gpu_team *gpu = team->gpu;
@@ -163,9 +185,14 @@ int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stre
     pthread_mutex_lock(&gpu->launching);
     if (!code && !launch->eager)
         sign_graph(&gpu->order, capture, &launch->signature);
-    if (!code && grid.blocks > isomem_device_sms_for_waiting(isomem_job.my_pe))
+    bool awaits_peers = false;
+    if (!code)
+        code = must_await_peers(call, &gpu->order, capture, stream, launch, grid.blocks, &awaits_peers);
+    if (!code && awaits_peers)
         code = launch_in_order(call, gpu, launch->eager ? NULL : &capture, stream, isomem_kernels.await_peers, one_warp,
                                launch);
+    if (!code && launch->needs_fresh_sms)
+        code = let_go_of_sms(call, gpu, stream);
     if (!code)
         code = launch_in_order(call, gpu, launch->eager ? NULL : &capture, stream, kernel, grid, arguments);
     if (!code && !team->owner && launch->signature.collective)

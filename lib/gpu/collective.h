@@ -18,6 +18,8 @@ int64_t isomem_multicast_window(const struct isomem_segment *segment);
 /* Checks the options' blocks and threads against the team's limits. */
 int isomem_check_grid(const char *call, const struct isomem_team *team, const shmemx_options_t *options);
 
+#define ISOMEM_LONG_CALL_BYTES ((size_t)4 << 20) /* for a launch's is_long */
+
 /* Enqueues a collective behind the team's earlier ones, whichever stream they went to. `launch` is part of `arguments`;
  * the caller has filled in its signature, which gives the grid, and its parts. */
 int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stream, cu_function kernel,

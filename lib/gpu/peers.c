@@ -185,13 +185,14 @@ bool isomem_device_is_contended(int pe) {
 int isomem_device_sms_for_waiting(int pe) {
     const struct isomem_gpu_facts *facts = &isomem_device.pes[pe];
     const int share = isomem_device_sm_share(pe);
-    if (!isomem_device_is_contended(pe))
+    if (facts->sharers == 1 || !facts->mps)
         return share;
     const int most = facts->whole_sms * 9 / 16 / (facts->sharers - 1);
     return most > share ? share : most > 1 ? most : 1;
 }
 
 int isomem_device_sm_budget(int pe) {
-    const int share = isomem_device_sms_for_waiting(pe), most = isomem_device.pes[pe].max_sms;
+    const int share = isomem_device_is_contended(pe) ? isomem_device_sms_for_waiting(pe) : isomem_device_sm_share(pe);
+    const int most = isomem_device.pes[pe].max_sms;
     return share < most ? share : most;
 }

@@ -130,6 +130,7 @@ int isomem_plan_launch(const struct isomem_plan *plan, enum isomem_collective co
     const struct isomem_request *request = plan->request;
     launch->parts = (uint8_t)plan->parts;
     launch->frees_workspace = request->frees_workspace;
+    launch->is_long = request->bytes >= ISOMEM_LONG_CALL_BYTES;
     launch->signature = isomem_plan_signature(plan, collective, count);
     const int code = isomem_enqueue(request->call, request->team, request->stream, plan->kernel, launch, arguments);
     if (!code && ran)

@@ -217,6 +217,24 @@ TEST_CASE(gemm, a_late_pe_finds_room) {
         }
 }
 
+// For a job under an MPS percentage, where the waiting PEs may hold the very SMs that the late one gets.
+TEST_CASE(gemm, a_late_pe_finds_room_for_a_large_product) {
+    Product product(room);
+    Gemm gemm = {{sized(8192, 600), sized(3072, 900), sized(768, 8)}};
+    for (const shmemx_gemm_path_t path : paths_for(gemm.shape)) {
+        gemm.path = path;
+        product.prepare(gemm, path);
+        for (int round = 0; round < sized(6 * npes, 1); round++) {
+            settle();
+            if (round % npes == me)
+                std::this_thread::sleep_for(std::chrono::milliseconds(5));
+            for (int call = 0; call < 2; call++)
+                SHMEMX_OK(product.try_enqueue());
+        }
+        product.check();
+    }
+}
+
 TEST_CASE(gemm, teams) {
     need_pes(3);
     Product product(small_room);

@@ -188,6 +188,11 @@ if have_cuda
     'device-gpu', find_program('run-on-gpu'), args: meson.project_build_root(),
     env: test_env, depends: [device_test, lib_plugins], suite: 'gpu', timeout: 2500, verbose: true, is_parallel: false,
   )
+  test(
+    'device-gpu-percentages', find_program('run-on-gpu'),
+    args: ['-s', '-n', '4 8', '-p', 'vmm', meson.project_build_root(), 'gemm/a_late_pe_finds_room_for_a_large_product'],
+    env: test_env, depends: [device_test, lib_plugins], suite: 'gpu', timeout: 700, is_parallel: false,
+  )
   if have_ucx
     test(
       'device-gpu-machines', find_program('run-on-gpu'),

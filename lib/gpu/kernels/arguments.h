@@ -20,6 +20,8 @@ struct isomem_launch {
     uint8_t overlap; /* an isomem_overlap */
     uint8_t parts;   /* channels in a block */
     uint8_t frees_workspace;
+    uint8_t is_long; /* beside it, a small kernel more costs little */
+    uint8_t needs_fresh_sms;
     uint8_t cluster; /* this and the next are for the launch, as in isomem_grid */
     uint32_t shared_bytes;
     struct isomem_signature signature;
