@@ -193,6 +193,11 @@ if have_cuda
     args: ['-s', '-n', '4 8', '-p', 'vmm', meson.project_build_root(), 'gemm/a_late_pe_finds_room_for_a_large_product'],
     env: test_env, depends: [device_test, lib_plugins], suite: 'gpu', timeout: 700, is_parallel: false,
   )
+  test(
+    'device-gpu-nccl', find_program('run-on-gpu'),
+    args: ['-n', '2', '-p', 'vmm', meson.project_build_root(), 'environment/nccl_in_the_other_order'],
+    env: test_env, depends: [device_test, lib_plugins], suite: 'gpu', timeout: 400, is_parallel: false,
+  )
   if have_ucx
     test(
       'device-gpu-machines', find_program('run-on-gpu'),
