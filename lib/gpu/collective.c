@@ -139,12 +139,15 @@ static void sign_graph(struct isomem_stream_order *order, uint64_t capture, stru
     signature->threads |= (uint16_t)(order->graphs % ISOMEM_GRAPH_DIGIT * ISOMEM_GRID_FIELD);
 }
 
-static enum isomem_overlap overlap_of(const struct isomem_team_view *view, int threads) {
+static enum isomem_overlap overlap_of(const struct isomem_team_view *view, int threads, bool in_packets) {
     if (threads > view->overlap_threads)
         return ISOMEM_OVERLAP_NEVER;
     if (view->overlap_threads == ISOMEM_OWN_GPU_THREADS)
         return ISOMEM_OVERLAP_AT_ONCE;
-    return isomem_device_is_contended(isomem_job.my_pe) ? ISOMEM_OVERLAP_WHEN_MET : ISOMEM_OVERLAP_WHEN_SAFE;
+    /* Blocks of packets pair up, so a peer needs room for one at a time. Under an MPS percentage a small one finds it.
+     */
+    const bool leaves_room = in_packets && threads <= 4 * WARP && !isomem_device_is_contended(isomem_job.my_pe);
+    return leaves_room ? ISOMEM_OVERLAP_AT_ONCE : ISOMEM_OVERLAP_WHEN_MET;
 }
 
 /* Whether a small kernel is to wait for the peers, since the call's own would leave a late PE's earlier kernels no
@@ -181,7 +184,7 @@ int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stre
     int code = ISOMEM_CUDA(call, cuStreamGetCaptureInfo, stream, &status, &capture, NULL, NULL, NULL);
     launch->team = gpu->view;
     launch->eager = status == CU_CAPTURE_NONE;
-    launch->overlap = overlap_of(&gpu->view, grid.threads);
+    launch->overlap = overlap_of(&gpu->view, grid.threads, launch->in_packets);
     pthread_mutex_lock(&gpu->launching);
     if (!code && !launch->eager)
         sign_graph(&gpu->order, capture, &launch->signature);

@@ -64,24 +64,30 @@ void isomem_plan_take_tuned(struct isomem_plan *plan, unsigned collective, bool 
     plan->wanted_threads = row->choice.threads;
 }
 
-/* Spread thinly: an SM's queues, not its threads, are what a short message waits for. */
-static void spread(struct isomem_plan *plan, uint64_t threads, uint64_t least_blocks, int most_in_block) {
-    const uint64_t blocks =
-        isomem_clamp(isomem_divide_up(threads, plan->wanted_threads ? plan->wanted_threads : LEAST_THREADS),
-                     least_blocks, (uint64_t)plan->request->team->gpu->max_blocks);
+/* Takes another block for every `usual_in_block` threads, and widens the blocks only when there are no more. */
+static void spread(struct isomem_plan *plan, uint64_t threads, uint64_t least_blocks, int usual_in_block,
+                   int most_in_block) {
+    const uint64_t blocks = isomem_clamp(
+        isomem_divide_up(threads, (uint64_t)(plan->wanted_threads ? plan->wanted_threads : usual_in_block)),
+        least_blocks, (uint64_t)plan->request->team->gpu->max_blocks);
     plan->blocks = plan->wanted_blocks ? plan->wanted_blocks : (int)blocks;
     const uint64_t warps = isomem_divide_up(threads, (uint64_t)plan->blocks * WARP);
     plan->threads = plan->wanted_threads ? plan->wanted_threads
                                          : (int)isomem_clamp(warps * WARP, LEAST_THREADS, (uint64_t)most_in_block);
 }
 
+/* A short message waits for an SM's queues, and a launch for every further SM. A thread has a packet for each PE, and
+ * the two costs meet at about 512 packets to a block. */
 void isomem_plan_packet_grid(struct isomem_plan *plan, uint64_t columns) {
-    /* One warp checks the signatures. Eight PEs on one GPU took half as long again with one block each as with 12. */
-    spread(plan, columns + WARP, 12, ISOMEM_MAX_THREADS);
+    const int npes = plan->team->size, usual_in_block = npes <= 2 ? 256 : npes <= 4 ? 128 : LEAST_THREADS;
+    /* Eight PEs on one GPU took a third longer with one block each than with 12. */
+    const uint64_t least_blocks = npes <= 4 ? 1 : 12;
+    plan->in_packets = true;
+    spread(plan, columns + WARP /* for the signatures */, least_blocks, usual_in_block, ISOMEM_MAX_THREADS);
 }
 
 void isomem_plan_bulk_grid(struct isomem_plan *plan, uint64_t threads, int most_in_block) {
-    spread(plan, threads, 1, most_in_block);
+    spread(plan, threads, 1, LEAST_THREADS, most_in_block);
     plan->threads = (int)isomem_clamp((uint64_t)plan->threads, 0, (uint64_t)plan->request->team->gpu->resident_threads);
 }
 
@@ -129,6 +135,7 @@ int isomem_plan_launch(const struct isomem_plan *plan, enum isomem_collective co
                        struct isomem_launch *launch, const void *arguments, shmemx_algorithm_t *ran) {
     const struct isomem_request *request = plan->request;
     launch->parts = (uint8_t)plan->parts;
+    launch->in_packets = plan->in_packets;
     launch->frees_workspace = request->frees_workspace;
     launch->is_long = request->bytes >= ISOMEM_LONG_CALL_BYTES;
     launch->signature = isomem_plan_signature(plan, collective, count);

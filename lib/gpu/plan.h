@@ -18,6 +18,7 @@ struct isomem_plan {
     int wanted_blocks, wanted_threads; /* of the options or the tuned table; 0 leaves the choice to the plan */
     cu_function kernel;
     int blocks, threads, parts;
+    bool in_packets;
 };
 
 static inline uint64_t isomem_divide_up(uint64_t value, uint64_t by) { return by ? (value + by - 1) / by : 0; }

@@ -9,8 +9,7 @@
 /* When the stream's next kernel may start. */
 enum isomem_overlap {
     ISOMEM_OVERLAP_NEVER,
-    ISOMEM_OVERLAP_WHEN_MET,  /* once the peers' kernels run: it could take any SM of a shared GPU */
-    ISOMEM_OVERLAP_WHEN_SAFE, /* the same, or at once after small blocks: it keeps to an MPS percentage */
+    ISOMEM_OVERLAP_WHEN_MET, /* once the peers' kernels run: it could take their SMs on a shared GPU */
     ISOMEM_OVERLAP_AT_ONCE,
 };
 
@@ -20,12 +19,14 @@ struct isomem_launch {
     uint8_t overlap; /* an isomem_overlap */
     uint8_t parts;   /* channels in a block */
     uint8_t frees_workspace;
-    uint8_t is_long; /* beside it, a small kernel more costs little */
-    uint8_t needs_fresh_sms;
-    uint8_t cluster; /* this and the next are for the launch, as in isomem_grid */
-    uint32_t shared_bytes;
     struct isomem_signature signature;
     struct isomem_team_view team;
+    /* The rest is for the host alone. */
+    uint8_t is_long; /* beside it, a small kernel more costs little */
+    uint8_t in_packets;
+    uint8_t needs_fresh_sms;
+    uint8_t cluster; /* this and the next as in isomem_grid */
+    uint32_t shared_bytes;
 };
 
 struct isomem_allreduce_arguments {

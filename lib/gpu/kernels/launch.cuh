@@ -34,20 +34,19 @@ ISOMEM_DEVICE void isomem_end_kernel(const isomem_launch &launch) {
     isomem_count_eager_block(launch);
 }
 
-ISOMEM_DEVICE bool isomem_overlaps_later(const isomem_launch &launch) {
-    return launch.overlap == ISOMEM_OVERLAP_WHEN_MET || launch.overlap == ISOMEM_OVERLAP_WHEN_SAFE;
-}
-
 // For a shared GPU, once the peers cannot be crowded out by a kernel that only waits.
 ISOMEM_DEVICE void isomem_allow_overlap(const isomem_launch &launch) {
-    if (isomem_overlaps_later(launch))
+    if (launch.overlap == ISOMEM_OVERLAP_WHEN_MET)
         isomem_let_next_kernel_start();
 }
 
-// One warp of each block, once the call has begun. Blocks start in order, so the last one speaks for the grid.
+// Blocks start in order, so the last one speaks for the grid. The first has the signature to do that.
+ISOMEM_DEVICE bool isomem_speaks_for_grid() { return blockIdx.x && blockIdx.x == gridDim.x - 1; }
+
+// One warp of each block, once the call has begun.
 ISOMEM_DEVICE void isomem_show_grid_runs(const isomem_call &call) {
     const isomem_team_view &team = call.team;
-    if (blockIdx.x == gridDim.x - 1 && blockIdx.x && !call.fault)
+    if (isomem_speaks_for_grid() && !call.fault)
         for (int rank = (int)(threadIdx.x % ISOMEM_WARP); rank < team.size; rank += ISOMEM_WARP)
             isomem_store_relaxed_sys(isomem_peer(team, team.header->running + team.rank, rank),
                                      (uint32_t)call.number());
@@ -56,9 +55,9 @@ ISOMEM_DEVICE void isomem_show_grid_runs(const isomem_call &call) {
 // The same warp, later. The next kernel starts once all blocks allow it, so only the last one need look at the peers.
 ISOMEM_DEVICE void isomem_overlap_when_grids_run(const isomem_launch &launch, isomem_call &call) {
     const isomem_team_view &team = call.team;
-    if (!isomem_overlaps_later(launch))
+    if (launch.overlap != ISOMEM_OVERLAP_WHEN_MET)
         return;
-    if (blockIdx.x == gridDim.x - 1 && blockIdx.x) {
+    if (isomem_speaks_for_grid()) {
         ISOMEM_NO_UNROLL
         for (int rank = (int)(threadIdx.x % ISOMEM_WARP); rank < team.size; rank += ISOMEM_WARP) {
             isomem_deadline deadline = {};
@@ -86,12 +85,8 @@ ISOMEM_DEVICE void isomem_run_call(const isomem_launch &launch, Body body) {
 template <class Algorithm>
 ISOMEM_DEVICE void isomem_run_packets(const isomem_launch &launch, Algorithm algorithm) {
     const uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
-    // Blocks pair up, so a peer needs room for one at a time, and a small one always finds it.
-    const bool small = blockDim.x <= 4 * ISOMEM_WARP && launch.overlap == ISOMEM_OVERLAP_WHEN_SAFE;
     if (thread < ISOMEM_WARP) {
         isomem_run_call(launch, [&](isomem_call &call, auto begin) {
-            if (small)
-                isomem_allow_overlap(launch);
             isomem_post_signature(call, (int)thread, begin);
             isomem_check_signatures<false>(call, (int)thread);
             isomem_allow_overlap(launch);
@@ -100,7 +95,7 @@ ISOMEM_DEVICE void isomem_run_packets(const isomem_launch &launch, Algorithm alg
         const isomem_worker worker =
             isomem_make_worker(launch.team, thread - ISOMEM_WARP, gridDim.x * blockDim.x - ISOMEM_WARP);
         isomem_run_call(launch, [&](isomem_call &call, auto begin) {
-            if (small || blockIdx.x)
+            if (blockIdx.x)
                 isomem_allow_overlap(launch);
             algorithm(call, worker, begin);
         });
@@ -116,7 +111,7 @@ ISOMEM_DEVICE void isomem_run_bulk(const isomem_launch &launch, Algorithm algori
         {part, threads}, part * gridDim.x + blockIdx.x, gridDim.x * launch.parts};
     isomem_run_call(launch, [&](isomem_call &call, auto begin) {
         // A grid of several blocks has a second warp, which is idle while the first meets the peers.
-        const bool watches = threadIdx.x / ISOMEM_WARP == 1 && blockIdx.x && blockIdx.x == gridDim.x - 1;
+        const bool watches = threadIdx.x / ISOMEM_WARP == 1 && isomem_speaks_for_grid();
         if (watches) {
             begin();
             isomem_show_grid_runs(call);
