@@ -95,16 +95,20 @@ struct isomem_table {
     ISOMEM_DEVICE void post(int lane) const {
         const isomem_team_view &team = call.team;
         const int n = npes();
-        // A packed src is sound if the whole of it is, which spares the usual call a look at each part.
-        const isomem_outgoing last = isomem_outgoing_to<Width>(exchange, n, n - 1);
-        const bool suspect = exchange.send_offsets || !exchange.src ||
-                             isomem_overlaps_dest(exchange, 0, (uint64_t)last.offset + (uint64_t)last.count);
+        bool suspect = exchange.send_offsets || !exchange.src;
         ISOMEM_NO_UNROLL
-        for (int place = lane; place < isomem_row_length(n); place += ISOMEM_WARP) {
-            const int64_t *from = place < n                                 ? exchange.send_counts + place
-                                  : place >= n + 3 && exchange.dest_offsets ? exchange.dest_offsets + (place - n - 3)
-                                                                            : nullptr;
+        for (int place = lane; place - lane < isomem_row_length(n); place += ISOMEM_WARP) {
+            const bool in_row = place < isomem_row_length(n), is_offset = in_row && place >= n + 3;
+            const int64_t *from = place < n                            ? exchange.send_counts + place
+                                  : is_offset && exchange.dest_offsets ? exchange.dest_offsets + (place - n - 3)
+                                                                       : nullptr;
             uint64_t value = from ? *from : place == n ? exchange.capacity : 0;
+            // Every PE waits for this. A packed src is sound if n times its longest part is, or else the whole of it.
+            const bool is_long = place < n && isomem_overlaps_dest(exchange, 0, value * n);
+            if (__builtin_expect(isomem_sync_warp_any(~0u, is_long), 0)) {
+                const isomem_outgoing last = isomem_outgoing_to<Width>(exchange, n, n - 1);
+                suspect |= isomem_overlaps_dest(exchange, 0, (uint64_t)last.offset + (uint64_t)last.count);
+            }
             if ((place == n + 1 || place == n + 2) && suspect) {
                 ISOMEM_NO_UNROLL
                 for (int rank = n - 1; rank >= 0; rank--) {
@@ -118,7 +122,7 @@ struct isomem_table {
             }
             const isomem_vector halves = {(uint64_t)tag << 32 | (uint32_t)value, (uint64_t)tag << 32 | value >> 32};
             isomem_vector *mine = entry(index(team.rank, place));
-            if (!call.fault)
+            if (in_row && !call.fault)
                 isomem_ranks<Width>{n}.each(
                     [&](int rank) { isomem_store_relaxed_sys(isomem_peer(team, mine, rank), halves); });
         }

@@ -190,6 +190,11 @@ TEST_CASE(alltoallv, bad_numbers) {
                            {"send_counts" + index, "overlap dest"});
         if (path.algorithm == SHMEMX_ALGORITHM_BULK)
             break;
+        const auto one_long_part = [](Numbers &n) {
+            std::fill(n.send_counts.begin(), n.send_counts.end() - 1, 0);
+            n.src_below_dest = 4 * 5 - 4;
+        };
+        expect_bad_numbers(exchanger, few, one_long_part, {"send_counts" + index, "overlap dest"});
         expect_bad_numbers(exchanger, scattered, [](Numbers &n) { n.src_below_dest = 4; }, {"overlap dest"});
         expect_bad_numbers(exchanger, packed, [](Numbers &n) { n.capacity = 0; }, {"dest_capacity is 0"});
         expect_bad_numbers(exchanger, packed, [](Numbers &n) { n.send_counts.back() = INT64_MAX; },
@@ -203,6 +208,21 @@ TEST_CASE(alltoallv, bad_numbers) {
             expect_bad_numbers(exchanger, scattered, [](Numbers &n) { n.dest_offsets[0] = n.dest_offsets[1] + 49; },
                                {"dest_offsets[0]", "dest_offsets[1]", "overlap"});
     }
+}
+
+// All of src is one part, so that no estimate from the longest part may refuse it.
+TEST_CASE(alltoallv, src_ends_where_dest_begins) {
+    constexpr size_t bytes = 48;
+    const Buffer both(Place::symmetric, 2 * bytes), counts(Place::ordinary, sizeof(int64_t) * npes);
+    std::vector<int64_t> to_next(npes);
+    to_next[next_pe()] = bytes;
+    both.fill(me + 1);
+    counts.write(to_next);
+    const int code = shmemx_alltoallv(SHMEM_TEAM_WORLD, both.at(bytes), bytes, nullptr, nullptr, both.at(),
+                                      counts.at<int64_t>(), nullptr, 1, stream);
+    REQUIRE(code == SHMEMX_SUCCESS, "%s", shmemx_last_error());
+    settle();
+    EXPECT(read_device(both.at(bytes), bytes) == Bytes(bytes, previous_pe() + 1), "dest is wrong");
 }
 
 TEST_CASE(failures, mismatched_parts) {
