@@ -46,9 +46,13 @@ ISOMEM_DEVICE void alltoallv(const isomem_alltoallv_arguments &a) {
     isomem_run_call(a.launch, [&](isomem_call &call, auto begin) {
         const isomem_vector barriers_and_exchanges =
             isomem_load_cached((const isomem_vector *)&call.team.counters->barriers);
-        isomem_alltoallv<Width>(
-            call, a.exchange, barriers_and_exchanges.high, begin, [&] { isomem_show_grid_runs(call); },
-            [&] { isomem_overlap_when_grids_run(a.launch, call); });
+        const auto meet = [&] {
+            isomem_show_grid_runs(call);
+            if (gridDim.x > 1)
+                isomem_overlap_when_grids_run(a.launch, call);
+        };
+        isomem_alltoallv<Width>(call, a.exchange, barriers_and_exchanges.high, begin, meet,
+                                [&] { isomem_allow_overlap(a.launch); });
     });
     isomem_end_kernel(a.launch);
 }
