@@ -7,9 +7,9 @@ from commands import BUILD, ISOMEM_RUN, SOURCE, InFolder, run
 
 TUNE = BUILD / "tools/isomem-tune"
 SAMPLE = (SOURCE / "test/tune/version-1.txt").read_text()
-QUICK = ["allgather", "--buffers=symmetric", "-b2K", "-e2K", "--seconds=0"]
+QUICK = ["allgather", "--buffers=symmetric", "-b16K", "-e16K", "--seconds=0"]
 KEY = "gpu Simulated GPU\npes 2\ntopology gpus=2 link=nvlink blocks=4 threads=512\n"
-FOUND = "allgather - - symmetric 1536 2K bulk auto auto"
+FOUND = "allgather - - symmetric 12K 16K lamport 1 auto"
 
 
 def words(text):
@@ -114,8 +114,8 @@ class Saving(InFolder):
         self.assertEqual(lines[-5:], [*words(KEY), FOUND, "end"])
 
     def test_tuning_again_replaces_only_what_was_timed(self):
-        start = f"{SAMPLE}# mine\r\n{KEY.upper()}allgather - - ordinary 0 4K lamport 1 64 # kept\n"
-        self.file.write_bytes(f"{start}allgather - - symmetric 0 4K lamport 2 96\nend".encode())
+        start = f"{SAMPLE}# mine\r\n{KEY.upper()}allgather - - ordinary 0 32K lamport 1 64 # kept\n"
+        self.file.write_bytes(f"{start}allgather - - symmetric 0 32K lamport 2 96\nend".encode())
         self.file.chmod(0o640)
         (self.folder / "link").symlink_to(self.file)
         with self.file.open("rb") as reader:
@@ -123,7 +123,7 @@ class Saving(InFolder):
             self.assertTrue(reader.read().endswith(b"96\nend"), "the old file was written over")
         text = self.file.read_bytes().decode()
         self.assertEqual(text[: len(start)], start)
-        remains = [f"allgather - - symmetric {sizes} lamport 2 96" for sizes in ("0 1536", "2K 4K")]
+        remains = [f"allgather - - symmetric {sizes} lamport 2 96" for sizes in ("0 12K", "16K 32K")]
         self.assertEqual(words(text[len(start) :]), [*remains, FOUND, "end"])
         self.assertEqual((self.file.stat().st_mode & 0o777, len(list(self.folder.iterdir()))), (0o640, 3))
 
@@ -146,7 +146,7 @@ class Saving(InFolder):
 
     def test_the_time_limit_ends_it(self):
         result = self.tune("-e256K", "--seconds=1e-9")
-        self.assertIn("left 14 of 15 sizes as they were", result.stderr)
+        self.assertIn("left 8 of 9 sizes as they were", result.stderr)
         self.assertIn("#" * 50 + "\n", result.stderr)
 
 
