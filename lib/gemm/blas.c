@@ -209,8 +209,8 @@ static int open_and_multiply(const struct isomem_gemm *gemm, bool *took_workspac
 
 /* With a third of an H100 under MPS, cuBLAS 13.0 leaves the last tiles of some products unwritten and reports success.
  * It is right with the whole GPU, a half, a quarter and an eighth. */
-static bool is_trusted(void) {
-    const struct isomem_gpu_facts *gpu = &isomem_device.pes[isomem_job.my_pe];
+bool isomem_blas_is_trusted(int pe) {
+    const struct isomem_gpu_facts *gpu = &isomem_device.pes[pe];
     for (int parts = 1; parts <= 8; parts *= 2)
         if (gpu->sms * parts == gpu->whole_sms)
             return true;
@@ -219,7 +219,7 @@ static bool is_trusted(void) {
 
 int isomem_blas_multiply(const struct isomem_gemm *gemm, bool *took_workspace) {
     *took_workspace = false;
-    if (!is_trusted())
+    if (!isomem_blas_is_trusted(isomem_job.my_pe))
         return SHMEMX_ERROR_UNSUPPORTED;
     /* Its first calls allocate, which a graph capture allows only to a thread in the relaxed mode. */
     int mode = CU_CAPTURE_MODE_RELAXED;

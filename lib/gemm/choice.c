@@ -5,6 +5,9 @@
  * since fewer threads exchange a tile. */
 enum { ONE_HOP_BYTES = 384 * ISOMEM_KIB };
 
+/* All of a GPU's SMs serve all of its PEs. */
+static bool is_contended(const struct isomem_gemm *gemm) { return gemm->sharers > 1 && !gemm->confined; }
+
 struct isomem_thin_split isomem_thin_split(const struct isomem_gemm *gemm) {
     const uint64_t npes = (uint64_t)gemm->request.team->size, blocks = (uint64_t)gemm->blocks;
     const uint64_t n = gemm->n ? gemm->n : 1, turns = isomem_divide_up(n, blocks * ISOMEM_THIN_COLUMNS);
@@ -14,6 +17,7 @@ struct isomem_thin_split isomem_thin_split(const struct isomem_gemm *gemm) {
                                        tiles * vectors <= gemm->request.team->gpu->view.packet_row);
     return (struct isomem_thin_split){.columns = (uint32_t)(width * ISOMEM_CHUNK),
                                       .tiles = (uint32_t)tiles,
+                                      .turns = (uint32_t)turns,
                                       .hops = one_hop ? 1 : 2,
                                       .places = (uint32_t)(one_hop ? vectors : isomem_divide_up(vectors, npes))};
 }
@@ -40,23 +44,43 @@ const char *isomem_gemm_obstacle(const struct isomem_gemm *gemm, shmemx_gemm_pat
     return path == SHMEMX_GEMM_THIN ? thin_obstacle(gemm) : NULL;
 }
 
-/* A stage takes the thin kernel 0.27 us however narrow it is, and the memory delivers about 50 columns in that time.
- * With fewer, the saved launch makes up for a short k only. */
+/* A block exchanges its tiles one after another. Over several turns, only a long k hides that. */
+static bool thin_waits_for_exchanges(const struct isomem_gemm *gemm, uint64_t turns) {
+    enum { SEVERAL_TURNS = 3, K_FOR_A_TILE = 80, K_FOR_A_ROW = 10 };
+    return turns >= SEVERAL_TURNS && turns * (K_FOR_A_TILE + gemm->m * K_FOR_A_ROW) > gemm->k;
+}
+
 static bool thin_is_faster(const struct isomem_gemm *gemm) {
-    enum { ENOUGH_COLUMNS = 56, SHORT_K = 512 };
-    return !thin_obstacle(gemm) && (isomem_thin_split(gemm).columns >= ENOUGH_COLUMNS || gemm->k <= SHORT_K);
+    enum { ENOUGH_COLUMNS = 56, SHORT_K = 256, FEW_ROWS = 16, FEW_SHARERS = 4 };
+    if (thin_obstacle(gemm))
+        return false;
+    if (!gemm->blas_is_trusted)
+        return true; /* the general path would compute whole tiles of 128 rows */
+    const struct isomem_thin_split split = isomem_thin_split(gemm);
+    if (thin_waits_for_exchanges(gemm, split.turns))
+        return false;
+    /* A stage takes 0.27 us however narrow it is, and the memory delivers about 50 columns in that time. With fewer,
+     * the saved launch makes up for a short k only. */
+    const bool is_wide = split.columns >= ENOUGH_COLUMNS;
+    if (!is_contended(gemm))
+        return is_wide || gemm->k <= SHORT_K;
+    /* Here no launch is saved, since a kernel first waits for the peers, and cuBLAS would have every SM. */
+    return is_wide && gemm->m > FEW_ROWS && gemm->sharers <= FEW_SHARERS;
 }
 
 /* Under an MPS percentage, pairs of blocks of two PEs get in each other's way: a PE can lose half of its SMs, and its
  * peers then wait for it. Large clusters lose at most one of theirs, which is worth it from five on. Smaller shares are
  * cut to the grids that every PE got whole on an H100. */
 static uint32_t safe_grid(const struct isomem_gemm *gemm, uint32_t blocks) {
-    enum { LARGER_GRID = 28, SMALLER_GRID = 16 };
-    if (!gemm->confined || blocks <= SMALLER_GRID)
+    static const uint32_t whole_grids[] = {28, 24, 16};
+    if (!gemm->confined)
         return blocks;
     if (blocks >= ISOMEM_LEAST_CLUSTERED)
         return blocks - blocks % ISOMEM_CONFINED_CLUSTER;
-    return blocks >= LARGER_GRID ? LARGER_GRID : SMALLER_GRID;
+    for (size_t i = 0; i < sizeof whole_grids / sizeof *whole_grids; i++)
+        if (blocks >= whole_grids[i])
+            return whole_grids[i];
+    return blocks;
 }
 
 uint32_t isomem_fused_share(const struct isomem_gemm *gemm) { return safe_grid(gemm, (uint32_t)gemm->blocks); }
@@ -76,10 +100,9 @@ static bool fused_is_faster(const struct isomem_gemm *gemm) {
     if (gemm->options.blocks || !blocks || !isomem_is_symmetric(gemm->c) ||
         (gemm->c.offset / 2 | gemm->options.ldc | gemm->n) % ISOMEM_CHUNK)
         return false;
-    /* Where all of a GPU's SMs serve all of its PEs, each of which writes to every c, a large c lost up to a quarter.
-     */
+    /* Each PE writes to every c. With contended SMs, a large c lost up to a quarter. */
     const uint64_t sharers = (uint64_t)gemm->sharers, most_mapped = (uint64_t)1 << 30;
-    if (sharers > 1 && !gemm->confined && gemm->request.bytes > most_mapped / sharers / sharers)
+    if (is_contended(gemm) && gemm->request.bytes > most_mapped / sharers / sharers)
         return false;
     const uint64_t tiles = isomem_divide_up(gemm->m, ISOMEM_TILE_ROWS) * isomem_divide_up(gemm->n, ISOMEM_TILE_COLUMNS);
     const double room =

@@ -46,13 +46,14 @@ static int take_gpus(struct isomem_gemm *gemm) {
     const struct isomem_team *team = gemm->request.team;
     const int wanted = gemm->options.blocks;
     int most = ISOMEM_MAX_CHANNELS / 2;
-    gemm->hopper = true;
+    gemm->hopper = gemm->blas_is_trusted = true;
     for (int rank = 0; rank < team->size; rank++) {
         const int share = isomem_device_sm_share(team->pes[rank]);
         most = share < most ? share : most;
         const struct isomem_gpu_facts *gpu = &isomem_device.pes[team->pes[rank]];
         gemm->sharers = gpu->sharers > gemm->sharers ? gpu->sharers : gemm->sharers;
         gemm->confined |= gpu->sms < gpu->whole_sms;
+        gemm->blas_is_trusted &= isomem_blas_is_trusted(team->pes[rank]);
         gemm->hopper &= gpu->major == ISOMEM_HOPPER;
     }
     if (wanted < 0 || wanted > most)

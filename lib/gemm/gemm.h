@@ -12,10 +12,11 @@ struct isomem_gemm {
     const void *a, *b;
     uint32_t m, n, k;
     struct isomem_buffer_kind c;
-    int blocks;    /* the most that are resident on every PE */
-    int sharers;   /* the most PEs on one of their GPUs */
-    bool confined; /* an MPS percentage holds some PE to a part of its GPU */
-    bool hopper;   /* every PE's GPU is one */
+    int blocks;           /* the most that are resident on every PE */
+    int sharers;          /* the most PEs on one of their GPUs */
+    bool confined;        /* an MPS percentage holds some PE to a part of its GPU */
+    bool blas_is_trusted; /* on every PE */
+    bool hopper;          /* every PE's GPU is one */
 };
 
 /* Why a path does not apply, or null. These and the choice depend only on what all PEs agree on. */
@@ -29,11 +30,13 @@ uint32_t isomem_fused_blocks(const struct isomem_gemm *gemm, uint8_t slots);
 
 /* How the thin path cuts c up. */
 struct isomem_thin_split {
-    uint32_t columns, tiles, hops, places;
+    uint32_t columns, tiles, turns, hops, places;
 };
 struct isomem_thin_split isomem_thin_split(const struct isomem_gemm *gemm);
 
 int isomem_gemm_run(const struct isomem_gemm *gemm, shmemx_gemm_path_t path);
+
+bool isomem_blas_is_trusted(int pe);
 
 /* This PE's product, into c. SHMEMX_ERROR_UNSUPPORTED where cuBLASLt is absent or cannot do it. If it sets
  * *took_workspace, a later kernel of the call must free that. */

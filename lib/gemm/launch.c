@@ -166,6 +166,7 @@ static int run_strided(const struct isomem_gemm *gemm, shmemx_gemm_path_t path) 
 
 /* In place of cuBLASLt: the fused kernel for a team of one, with no signature, which makes it no call of the team. */
 static int multiply_alone(const struct isomem_gemm *gemm) {
+    const struct isomem_request *request = &gemm->request;
     struct isomem_gemm_arguments arguments;
     uint32_t blocks = isomem_fused_share(gemm);
     describe(gemm, &arguments);
@@ -178,7 +179,10 @@ static int multiply_alone(const struct isomem_gemm *gemm) {
                                      .cluster = arguments.launch.cluster,
                                      .shared_bytes = arguments.launch.shared_bytes};
     cu_context previous = isomem_device_enter();
-    code = isomem_kernel_launch(gemm->request.call, isomem_kernels.gemm_fused, grid, gemm->request.stream, &arguments);
+    if (gemm->confined)
+        code = isomem_let_go_of_sms(request->call, request->team->gpu, request->stream);
+    if (!code)
+        code = isomem_kernel_launch(request->call, isomem_kernels.gemm_fused, grid, request->stream, &arguments);
     isomem_device_leave(previous);
     return code;
 }

@@ -166,9 +166,7 @@ static int must_await_peers(const char *call, const struct isomem_stream_order *
     return code;
 }
 
-/* From one kernel to the next, a PE under an MPS percentage keeps its SMs, even if another PE has them too. After a
- * memset it gets them afresh. */
-static int let_go_of_sms(const char *call, const struct isomem_gpu_team *gpu, cudaStream_t stream) {
+int isomem_let_go_of_sms(const char *call, const struct isomem_gpu_team *gpu, cudaStream_t stream) {
     return ISOMEM_CUDA(call, cuMemsetD8Async, (uintptr_t)gpu->view.counters->unused, 0, sizeof(uint32_t), stream);
 }
 
@@ -195,7 +193,7 @@ int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stre
         code = launch_in_order(call, gpu, launch->eager ? NULL : &capture, stream, isomem_kernels.await_peers, one_warp,
                                launch);
     if (!code && launch->needs_fresh_sms)
-        code = let_go_of_sms(call, gpu, stream);
+        code = isomem_let_go_of_sms(call, gpu, stream);
     if (!code)
         code = launch_in_order(call, gpu, launch->eager ? NULL : &capture, stream, kernel, grid, arguments);
     if (!code && !team->owner && launch->signature.collective)

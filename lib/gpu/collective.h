@@ -18,6 +18,10 @@ int64_t isomem_multicast_window(const struct isomem_segment *segment);
 /* Checks the options' blocks and threads against the team's limits. */
 int isomem_check_grid(const char *call, const struct isomem_team *team, const shmemx_options_t *options);
 
+/* From one kernel to the next, a PE under an MPS percentage keeps its SMs, even if another PE has them too. After this
+ * memset it gets them afresh. Call it in the library's context. */
+int isomem_let_go_of_sms(const char *call, const struct isomem_gpu_team *gpu, cudaStream_t stream);
+
 #define ISOMEM_LONG_CALL_BYTES ((size_t)4 << 20) /* for a launch's is_long */
 
 /* Enqueues a collective behind the team's earlier ones, whichever stream they went to. `launch` is part of `arguments`;

@@ -145,13 +145,24 @@ TEST_CASE(gemm, the_default_path) {
     if (!on_hopper() || npes > 8 || spans_machines(SHMEM_TEAM_WORLD))
         skip("only the general path applies");
     Product product(small_room);
+    int gpus = 0;
+    CUDA_OK(cudaGetDeviceCount(&gpus));
+    const bool has_percentage = !setting("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").empty();
+    const bool contended = !on_shim && !has_percentage && npes > gpus;
     Gemm gemm = {{8, 256, 64}};
     product.run(gemm, 0);
-    EXPECT(product.ran == SHMEMX_GEMM_THIN, "few rows took the path %s", shmemx_gemm_path_name(product.ran));
-    gemm.shape.m = 200;
+    EXPECT(product.ran == (contended ? SHMEMX_GEMM_GENERAL : SHMEMX_GEMM_THIN), "few rows took the path %s",
+           shmemx_gemm_path_name(product.ran));
+    if (contended) {
+        gemm.shape = {32, 8192, 64};
+        product.run(gemm, 0);
+        EXPECT(product.ran == (npes <= 4 * gpus ? SHMEMX_GEMM_THIN : SHMEMX_GEMM_GENERAL), "wide rows took the path %s",
+               shmemx_gemm_path_name(product.ran));
+    }
+    gemm.shape = {200, 256, 64};
     product.run(gemm, 0);
     EXPECT(product.ran == SHMEMX_GEMM_GENERAL, "two tiles took the path %s", shmemx_gemm_path_name(product.ran));
-    if (on_shim || !setting("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").empty())
+    if (on_shim || has_percentage)
         return; // the one would take minutes, and under the other the choice depends on the share
     gemm.shape = {2048, 4096, 512};
     for (const Place place : {Place::symmetric, Place::ordinary}) {
