@@ -148,7 +148,7 @@ TEST_CASE(gemm, the_default_path) {
     int gpus = 0;
     CUDA_OK(cudaGetDeviceCount(&gpus));
     const bool has_percentage = !setting("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").empty();
-    const bool contended = !on_shim && !has_percentage && npes > gpus;
+    const bool contended = !has_percentage && !on_shim && npes > gpus;
     Gemm gemm = {{8, 256, 64}};
     product.run(gemm, 0);
     EXPECT(product.ran == (contended ? SHMEMX_GEMM_GENERAL : SHMEMX_GEMM_THIN), "few rows took the path %s",
