@@ -144,8 +144,7 @@ static enum isomem_overlap overlap_of(const struct isomem_team_view *view, int t
         return ISOMEM_OVERLAP_NEVER;
     if (view->overlap_threads == ISOMEM_OWN_GPU_THREADS)
         return ISOMEM_OVERLAP_AT_ONCE;
-    /* Blocks of packets pair up, so a peer needs room for one at a time. Under an MPS percentage a small one finds it.
-     */
+    /* Packet blocks pair up, so a peer needs room for one at a time. Under an MPS percentage a small one finds it. */
     const bool leaves_room = in_packets && threads <= 4 * WARP && !isomem_device_is_contended(isomem_job.my_pe);
     return leaves_room ? ISOMEM_OVERLAP_AT_ONCE : ISOMEM_OVERLAP_WHEN_MET;
 }
