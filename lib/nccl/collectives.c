@@ -100,6 +100,22 @@ static ncclResult_t exchange(const struct request *request, struct nccl_comm *co
     return result;
 }
 
+static ncclResult_t make(const struct request *request, struct nccl_comm *comm, shmemx_call_t call,
+                         const struct nccl_factor *factor) {
+    if (request->kind >= ALLTOALL)
+        return exchange(request, comm, call.nelems * shmemx_dtype_size(call.dtype));
+    call.kind = (shmemx_call_kind_t)request->kind;
+    if (!nccl_in_group())
+        return nccl_launch_collective(request->name, comm, &call, factor, request->stream);
+    const struct nccl_operation operation = {.handle = request->handle,
+                                             .hash = comm->hash,
+                                             .stream = request->stream,
+                                             .part = NCCL_COLLECTIVE,
+                                             .call = call,
+                                             .factor = *factor};
+    return nccl_group_add(request->name, &operation);
+}
+
 static ncclResult_t check_and_make(const struct request *request, struct nccl_comm *comm) {
     const char *name = request->name;
     shmemx_call_t call = {.dest = request->dest, .src = request->src, .nelems = request->count, .root = request->rank};
@@ -120,18 +136,11 @@ static ncclResult_t check_and_make(const struct request *request, struct nccl_co
     /* Programs differ in whether both sides make a call that moves nothing, so neither side may count it. */
     if (!bytes)
         return ncclSuccess;
-    if (request->kind >= ALLTOALL)
-        return exchange(request, comm, (size_t)bytes);
-    call.kind = (shmemx_call_kind_t)request->kind;
-    if (!nccl_in_group())
-        return nccl_launch_collective(name, comm, &call, &factor, request->stream);
-    const struct nccl_operation operation = {.handle = request->handle,
-                                             .hash = comm->hash,
-                                             .stream = request->stream,
-                                             .part = NCCL_COLLECTIVE,
-                                             .call = call,
-                                             .factor = factor};
-    return nccl_group_add(name, &operation);
+    if (nccl_in_group())
+        return make(request, comm, call, &factor);
+    if ((result = nccl_before_launch(name, comm, request->stream)) || (result = make(request, comm, call, &factor)))
+        return result;
+    return nccl_after_launch(name, comm, request->stream);
 }
 
 static ncclResult_t submit(const struct request *request) {

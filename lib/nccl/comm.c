@@ -64,6 +64,7 @@ void nccl_comm_release(struct nccl_comm *comm) {
             nccl_driver.cuStreamDestroy(comm->side_streams[index]);
     if (comm->event)
         nccl_driver.cuEventDestroy(comm->event);
+    nccl_order_close(&comm->order);
     nccl_swap_context(previous);
     free_registrations(comm->windows);
     free_registrations(comm->buffers);

@@ -1,6 +1,6 @@
 /* A communicator: a team that stands alone, and what NCCL's interface adds to it. */
 #pragma once
-#include "driver.h"
+#include "order.h"
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -38,7 +38,8 @@ struct nccl_comm {
     cudaStream_t side_streams[2];
     nccl_event event;
 
-    pthread_mutex_t lock; /* for the next three */
+    pthread_mutex_t lock; /* for the next four */
+    struct nccl_order order;
     struct nccl_registration *_Atomic windows, *_Atomic buffers;
     struct nccl_factors *factors;
 

@@ -31,6 +31,8 @@ static ncclResult_t equip(const char *call, struct nccl_comm *comm) {
         result = nccl_out_of_memory(call);
     for (int index = 0; index < 2 && !result; index++)
         result = NCCL_CUDA(call, cuStreamCreate, &comm->side_streams[index], NCCL_NON_BLOCKING_STREAM);
+    if (!result)
+        result = nccl_order_open(call, &comm->order);
     return result ? result : NCCL_CUDA(call, cuEventCreate, &comm->event, NCCL_UNTIMED_EVENT);
 }
 

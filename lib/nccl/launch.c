@@ -168,9 +168,13 @@ ncclResult_t nccl_launch_group(const char *name, struct nccl_operation *operatio
         if (!(result = nccl_enter(name, operations[index].handle, NCCL_IF_READY, &comm)))
             group.comms[group.ncomms++] = comm;
     }
+    for (int index = 0; index < group.ncomms && !result; index++)
+        result = nccl_before_launch(name, group.comms[index], group.stream);
     if (!result && group.ncomms)
         result = is_simple ? launch_batch(name, group.comms[0], operations, count, group.stream, room)
                            : launch_side_by_side(&group, room);
+    for (int index = 0; index < group.ncomms && !result; index++)
+        result = nccl_after_launch(name, group.comms[index], group.stream);
     while (group.ncomms)
         nccl_leave(group.comms[--group.ncomms], result);
     return result;

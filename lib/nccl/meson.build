@@ -3,7 +3,7 @@ libnccl = shared_library(
   'nccl',
   files(
     'close.c', 'collectives.c', 'comm.c', 'create.c', 'driver.c', 'errors.c', 'group.c', 'launch.c', 'memory.c',
-    'operators.c', 'queries.c', 'tasks.c', 'unsupported.c', 'windows.c',
+    'operators.c', 'order.c', 'queries.c', 'tasks.c', 'unsupported.c', 'windows.c',
   ),
   dependencies: [isomem_dep, dependency('threads'), dependency('dl')],
   gnu_symbol_visibility: 'hidden',

@@ -133,6 +133,34 @@ TEST_CASE(groups, graphs, 1) {
     OK(ncclCommDestroy(comm));
 }
 
+// Rank 0 is late, so every other rank has started all of these before any can end. Each reads what the last one wrote.
+TEST_CASE(groups, replays_and_eager_calls_keep_their_order, 2) {
+    ncclComm_t comm = make_comm();
+    cudaStream_t streams[] = {new_stream(), new_stream(), new_stream()};
+    const Ints values(few, of_rank(me)), got(few);
+    const auto reduce = [&](ncclRedOp_t op, cudaStream_t in) {
+        OK(ncclAllReduce(values, values, few, ncclInt32, op, comm, in));
+    };
+    const auto shift_and_sum = [&] {
+        OK(ncclGroupStart());
+        OK(ncclSend(values, few, ncclInt32, next(), comm, stream));
+        OK(ncclRecv(got, few, ncclInt32, previous(), comm, stream));
+        OK(ncclGroupEnd());
+        OK(ncclAllReduce(got, values, few, ncclInt32, ncclSum, comm, stream));
+    };
+    if (me == 0)
+        pause_for(300);
+    reduce(ncclMax, streams[0]);
+    cudaGraphExec_t graphs[] = {capture(shift_and_sum), capture(shift_and_sum)};
+    CUDA_OK(cudaGraphLaunch(graphs[0], streams[1]));
+    CUDA_OK(cudaGraphLaunch(graphs[1], streams[2]));
+    reduce(ncclSum, stream);
+    REQUIRE(values.are([](size_t index) { return value_of(ranks - 1, index) * ranks * ranks * ranks; }));
+    for (cudaGraphExec_t graph : graphs)
+        CUDA_OK(cudaGraphExecDestroy(graph));
+    OK(ncclCommDestroy(comm));
+}
+
 TEST_CASE(groups, errors, 1) {
     ncclComm_t comm = make_comm();
     const Ints mine(few, of_rank(me)), sum(few);

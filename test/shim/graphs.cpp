@@ -14,7 +14,7 @@ struct CUevent_st {
 };
 
 struct CUgraphExec_st {
-    std::deque<CUgraphNode_st> nodes;
+    std::deque<CUgraphNode_st> nodes, records;
     std::shared_ptr<Task> last_replay;
 };
 
@@ -75,8 +75,11 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     return remember(event->capture ? STREAM_CAPTURE_UNSUPPORTED : wait_for(event->tasks));
 }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned is_external) {
     return on_stream(stream, [&](CUstream_st &found) -> int {
+        if (is_external)
+            return found.capture ? (capture_node(found, std::make_shared<const Work>())->event = event, 0)
+                                 : ILLEGAL_STATE;
         if (found.capture && found.capture != event->capture)
             return STREAM_CAPTURE_ISOLATION;
         found.capture = event->capture;
@@ -124,7 +127,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long) {
     if (!graph)
         return remember(INVALID_VALUE);
-    *executable = new CUgraphExec_st{graph->nodes, nullptr};
+    *executable = new CUgraphExec_st{graph->nodes, graph->records, nullptr};
     return cudaSuccess;
 }
 
@@ -136,13 +139,18 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
         before.push_back(executable->last_replay);
         const std::shared_ptr<Task> start = join(before);
         Tasks replayed;
-        for (const CUgraphNode_st &node : executable->nodes) {
-            Tasks after = {start};
+        const auto tasks_before = [&](const CUgraphNode_st &node, Tasks after) {
+            after.push_back(start);
             for (const size_t earlier : node.after)
                 after.push_back(replayed[earlier]);
-            replayed.push_back(submit(node.work, after));
+            return after;
+        };
+        for (const CUgraphNode_st &node : executable->nodes) {
+            replayed.push_back(submit(node.work, tasks_before(node, node.event ? node.event->tasks : Tasks())));
             found.milliseconds += node.work->milliseconds;
         }
+        for (const CUgraphNode_st &record : executable->records)
+            *record.event = {tasks_before(record, {}), nullptr, {}, found.milliseconds};
         replayed.push_back(start);
         executable->last_replay = join(replayed);
         found.last = {executable->last_replay};
@@ -195,6 +203,32 @@ int cuGraphExecDestroy(cu_graph_exec replay) {
 }
 
 int cuGraphDestroy(cu_graph graph) { return cudaGraphDestroy(graph); }
+
+extern "C" ISOMEM_EXPORT int cuGraphAddEventRecordNode(cu_graph_node *node, cu_graph graph, const cu_graph_node *,
+                                                       size_t count, cu_event event) {
+    *node = &graph->records.emplace_back(CUgraphNode_st{0, nullptr, {}, event});
+    return count ? NOT_SUPPORTED : 0;
+}
+
+// These two take one edge, to a record.
+extern "C" ISOMEM_EXPORT int cuGraphAddDependencies(cu_graph, const cu_graph_node *from, const cu_graph_node *to,
+                                                    size_t count) {
+    std::vector<size_t> &after = (*to)->after;
+    if (count != 1 || std::count(after.begin(), after.end(), (*from)->index))
+        return INVALID_VALUE;
+    after.push_back((*from)->index);
+    return CU_OK;
+}
+
+extern "C" ISOMEM_EXPORT int cuGraphRemoveDependencies(cu_graph, const cu_graph_node *from, const cu_graph_node *to,
+                                                       size_t count) {
+    std::vector<size_t> &after = (*to)->after;
+    const auto edge = std::find(after.begin(), after.end(), (*from)->index);
+    if (count != 1 || edge == after.end())
+        return INVALID_VALUE;
+    after.erase(edge);
+    return CU_OK;
+}
 
 int cuEventCreate(cu_event *event, unsigned flags) {
     SHIM_ENTER(context);

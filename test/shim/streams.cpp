@@ -73,6 +73,14 @@ Tasks tasks_before_next(const CUstream_st &stream) {
     return before;
 }
 
+cu_graph_node capture_node(CUstream_st &stream, std::shared_ptr<const Work> work) {
+    CUgraphNode_st node{stream.capture->nodes.size(), std::move(work), {}};
+    for (const CUgraphNode_st *earlier : stream.last_nodes)
+        node.after.push_back(earlier->index);
+    stream.last_nodes = {&stream.capture->nodes.emplace_back(node)};
+    return stream.last_nodes[0];
+}
+
 int enqueue(cudaStream_t handle, Work work) {
     const auto held = hold_context();
     const std::lock_guard<std::mutex> lock(streams_mutex);
@@ -85,10 +93,7 @@ int enqueue(cudaStream_t handle, Work work) {
         stream->last = {submit(shared, tasks_before_next(*stream))};
         return CU_OK;
     }
-    CUgraphNode_st node{stream->capture->nodes.size(), shared, {}};
-    for (const CUgraphNode_st *earlier : stream->last_nodes)
-        node.after.push_back(earlier->index);
-    stream->last_nodes = {&stream->capture->nodes.emplace_back(node)};
+    capture_node(*stream, shared);
     return CU_OK;
 }
 

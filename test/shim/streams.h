@@ -10,11 +10,13 @@ struct CUgraphNode_st {
     size_t index;
     std::shared_ptr<const shim::Work> work;
     std::vector<size_t> after;
+    cu_event event = nullptr; // outside the graph: a node waits for it, and a record sets it
 };
 
 struct CUgraph_st {
     uint64_t capture_id;
     std::deque<CUgraphNode_st> nodes;
+    std::deque<CUgraphNode_st> records = {}; // added from outside the capture, so nothing follows them
 };
 
 struct CUstream_st {
@@ -36,5 +38,6 @@ extern std::mutex streams_mutex;
 CUstream_st *stream_of(cudaStream_t handle); // null for a handle that is none
 const std::vector<CUstream_st *> &all_streams();
 Tasks tasks_before_next(const CUstream_st &stream);
+cu_graph_node capture_node(CUstream_st &stream, std::shared_ptr<const Work> work);
 
 } // namespace shim

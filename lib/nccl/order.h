@@ -1,0 +1,24 @@
+/* Runs a communicator's graph replays and eager calls in the order in which the host started them, as NCCL does. */
+#pragma once
+#include "driver.h"
+
+struct nccl_order {
+    nccl_event last;   /* follows every call that has been started; null if the program keeps the order itself */
+    bool was_captured; /* so `last` may come from a replay */
+
+    /* Of the latest capture. */
+    uint64_t capture;
+    cudaStream_t stream;
+    nccl_node record; /* of `last` */
+    nccl_node *ends;  /* what `record` follows */
+    size_t nends;
+};
+
+struct nccl_comm;
+
+ncclResult_t nccl_order_open(const char *call, struct nccl_order *order);
+void nccl_order_close(struct nccl_order *order);
+
+/* Around all that a call or a group puts on `stream` for one communicator. */
+ncclResult_t nccl_before_launch(const char *call, struct nccl_comm *comm, cudaStream_t stream);
+ncclResult_t nccl_after_launch(const char *call, struct nccl_comm *comm, cudaStream_t stream);
