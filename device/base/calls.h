@@ -35,6 +35,7 @@ struct isomem_signature {
     X(ALLGATHER, "shmemx_allgather", NUMBER("bytes_per_pe", count), BUFFERS, LAUNCH) \
     X(ALLTOALLV, "shmemx_alltoallv", NUMBER("elem_bytes", count), CHOICE("dest_offsets", src, 0, 1, "null|given"), \
       BUFFER("dest", dest), SETTING("packets up to", src, 1, 63), LAUNCH) \
+    X(ALLTOALL, "shmemx_alltoall", NUMBER("bytes_per_pe", count), LAUNCH) \
     X(BROADCAST, "shmemx_broadcast", NUMBER("bytes", count), NUMBER("root", src), LAUNCH) \
     X(REDUCE, "shmemx_reduce", NUMBER("nelems", count), REDUCTION, NUMBER("root", src), LAUNCH) \
     X(GROUP, "shmemx_group", NUMBER("calls in this launch", count), NUMBER("their bytes", dest), \

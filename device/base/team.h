@@ -28,6 +28,8 @@ struct isomem_scratch_header {
         uint64_t call;      /* 1 + its number */
         uint64_t src, dest; /* the offsets at which the sender would make that call with no staging */
     } votes[ISOMEM_MAX_GPU_PES];
+    /* By parity of the call, then by sender, for src and dest: where peers can reach it. See offers.cuh. */
+    uint64_t offers[2][ISOMEM_MAX_GPU_PES][2][2];
 };
 
 /* The low byte of each is a fault, so a call can take the state as its own with no arithmetic. */

@@ -4,6 +4,7 @@
 
 #include "../protocol/buffer.cuh"
 #include "../protocol/channel.cuh"
+#include "../protocol/offers.cuh"
 #include "../protocol/packets.cuh"
 #include "../protocol/tiles.cuh"
 
@@ -42,6 +43,36 @@ ISOMEM_DEVICE void isomem_broadcast_packets(isomem_call &call, isomem_worker wor
     }
 }
 
+// For buffers that have all been offered, and are aligned to 16. The other PEs each read a share of the root's src,
+// and write it to every dest. A root that copied its own would be the slowest by far, unless it has but one peer.
+template <class Group>
+ISOMEM_DEVICE void isomem_broadcast_direct(isomem_call &call, isomem_channel<Group> channel,
+                                           const isomem_offered &offered, char *dest, const char *src, uint64_t bytes,
+                                           int root) {
+    const isomem_team_view &team = call.team;
+    const isomem_warps warps = isomem_warps_of(channel);
+    const bool is_root = team.rank == root, root_copies = team.size == 2;
+    const bool root_needs_it = offered.src[root] != offered.dest[root];
+    const uint32_t others = team.size - 1, share = is_root ? 0 : team.rank - (team.rank > root);
+    const uint32_t piece = isomem_tile_for(warps, bytes / others);
+    const uint32_t tiles = (uint32_t)(((bytes + piece - 1) / piece + others - 1 - share) / others);
+    isomem_each_tile(team, warps, !is_root || (root_copies && root_needs_it) ? tiles : 0, [&](uint32_t tile) {
+        const uint64_t at = ((uint64_t)tile * others + share) * piece;
+        isomem_copy_tile<isomem_to_peer>(warps.lane, dest + at, (is_root ? src : offered.src[root]) + at,
+                                         isomem_piece(bytes, at, piece), [&](auto to) {
+                                             to(dest + at);
+                                             ISOMEM_NO_UNROLL
+                                             for (int i = 1, rank = team.rank; i < team.size && !root_copies; i++) {
+                                                 rank = rank + 1 < team.size ? rank + 1 : 0;
+                                                 if (rank != root || root_needs_it)
+                                                     to(offered.dest[rank] + at);
+                                             }
+                                         });
+    });
+    channel.step(call);
+    channel.close(team);
+}
+
 // After isomem_meet_peers. In one step the root deals a channel's `chunk` bytes out to the other PEs' outboxes, tile by
 // tile, and they gather it from each other. So each byte leaves the root once, and enters every other PE once.
 template <class Group>
@@ -77,7 +108,7 @@ ISOMEM_DEVICE void isomem_broadcast_staged(isomem_call &call, isomem_channel<Gro
             break;
         if (team.rank != root)
             each_tile([&](const char *outbox, uint64_t at, uint32_t size) {
-                isomem_copy_tile<isomem_from_peer>(warps.lane, dest + at, outbox, size);
+                isomem_copy_tile<isomem_from_peer, true>(warps.lane, dest + at, outbox, size);
             });
     }
     channel.close(team);

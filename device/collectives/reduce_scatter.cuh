@@ -9,11 +9,10 @@
 #include "../protocol/short_wire.cuh"
 #include "allreduce_packets.cuh"
 
-// The parts of `bytes` are `stride` bytes apart.
+// Sends each peer one column of its part. The parts of `bytes` are `stride` bytes apart.
 template <class Begin>
-ISOMEM_DEVICE isomem_vector isomem_reduce_scatter_column(isomem_call &call, isomem_reduction how, uint64_t column,
-                                                         isomem_place place, const char *src, uint64_t bytes,
-                                                         uint64_t stride, Begin begin) {
+ISOMEM_DEVICE void isomem_scatter_column(isomem_call &call, uint64_t column, isomem_place place, const char *src,
+                                         uint64_t bytes, uint64_t stride, Begin begin) {
     const isomem_sentinel_wire wire = {call};
     const auto part = [&](int rank) { return isomem_buffer<>(src + rank * stride, bytes); };
     wire.ranks().batches([&](int first) {
@@ -23,7 +22,15 @@ ISOMEM_DEVICE isomem_vector isomem_reduce_scatter_column(isomem_call &call, isom
         wire.ranks().batch(first, [&](int rank, int k) { parts[k] = part(rank).complete(column, parts[k]); });
         wire.send(first, place, [&](int k) { return parts[k]; });
     });
-    return isomem_receive_and_reduce(wire, how, place, part(call.team.rank).load(column));
+}
+
+template <class Begin>
+ISOMEM_DEVICE isomem_vector isomem_reduce_scatter_column(isomem_call &call, isomem_reduction how, uint64_t column,
+                                                         isomem_place place, const char *src, uint64_t bytes,
+                                                         uint64_t stride, Begin begin) {
+    isomem_scatter_column(call, column, place, src, bytes, stride, begin);
+    return isomem_receive_and_reduce(isomem_sentinel_wire{call}, how, place,
+                                     isomem_buffer<>(src + call.team.rank * stride, bytes).load(column));
 }
 
 // Over packets, for any buffers and any reduction.

@@ -1,6 +1,6 @@
-// An exchange of messages. Each ring of each flow is a task. A block has the same rings on every PE, so it waits only
-// for the peers' blocks of its own index. Its warps take its tasks in turn, and one with several goes from each that is
-// blocked to the next. So every message moves whenever its partner does.
+// An exchange of messages. Each ring of each flow is a task. Both ends of a ring are in blocks of the same index, so a
+// block waits only for those of its own. A warp with several tasks goes from each that is blocked to the next. So every
+// message moves whenever its partner does.
 #ifndef ISOMEM_DEVICE_MESSAGES_EXCHANGE_CUH
 #define ISOMEM_DEVICE_MESSAGES_EXCHANGE_CUH
 
@@ -11,20 +11,21 @@ struct isomem_messages {
     const isomem_team_view &team;
     const isomem_inboxes &inboxes;
     const isomem_exchange_entry *entries;
-    uint32_t flows;
-    uint32_t ring_shift; // a block has at most 1 << this many rings of a flow
+    isomem_task_grid grid;
     const char *call;
-
-    ISOMEM_DEVICE uint32_t tasks() const { return flows << ring_shift; }
 
     // Calls function(task) for each of the warp's, until that gives false.
     template <class Function>
     ISOMEM_DEVICE bool each_task(isomem_warps warps, Function function) const {
+        const bool receives = grid.receives && warps.index >> grid.warp_shift == 0;
+        const uint32_t within = warps.index & ((1u << grid.warp_shift) - 1);
         ISOMEM_NO_UNROLL
-        for (uint32_t number = warps.index; number < tasks(); number += warps.count) {
-            const uint32_t ring = (number & ((1u << ring_shift) - 1)) * gridDim.x + blockIdx.x;
-            isomem_task task = {team, inboxes, entries[number >> ring_shift].flow, ring, warps.lane};
-            if (ring < task.flow.rings && !function(task))
+        for (uint32_t number = receives ? 0 : grid.receives; number < (receives ? grid.receives : grid.flows);
+             number++) {
+            const isomem_flow flow = entries[number].flow;
+            const uint32_t block = blockIdx.x - flow.first_block + (blockIdx.x < flow.first_block ? grid.blocks : 0);
+            isomem_task task = {team, inboxes, flow, (block << grid.ring_shift) + within, warps.lane};
+            if (task.index < flow.rings && !function(task))
                 return false;
         }
         return true;
@@ -54,7 +55,21 @@ ISOMEM_DEVICE void isomem_claim_task(isomem_task &task) {
                                                        : ISOMEM_FAULT_NONE;
 }
 
+// A short message's time is a few trips to the cache. So its data and its credit are read beside the claim.
+ISOMEM_DEVICE void isomem_claim_and_send(isomem_task &task, const isomem_message &message) {
+    isomem_task::Packets values = {};
+    isomem_request_packets(task, message, values);
+    const uint64_t credit = task.lane ? 0 : isomem_poll(&task.mine()->credit);
+    isomem_claim_task(task);
+    if (task.fault)
+        return;
+    isomem_begin_send(task);
+    if (isomem_send_packets(task, message, values, isomem_word_of_first_lane(credit)))
+        task.state.pieces++;
+}
+
 // Until the task has ended or failed; or, unless it `stays`, until it is blocked or has had a fair turn.
+template <bool OnlyPackets>
 ISOMEM_DEVICE void isomem_advance_task(const isomem_messages &all, isomem_task &task, bool stays,
                                        isomem_deadline &deadline) {
     constexpr int steps_in_turn = 2 * ISOMEM_RING_SLOTS;
@@ -64,8 +79,8 @@ ISOMEM_DEVICE void isomem_advance_task(const isomem_messages &all, isomem_task &
          !task.fault && task.state.message < task.flow.end_message && (stays || steps < steps_in_turn);) {
         const isomem_message message = all.entries[task.state.message].message;
         const isomem_progress_made made = task.index >= message.rings ? ISOMEM_ENDED
-                                          : task.flow.sends           ? isomem_advance_send(task, message)
-                                                                      : isomem_advance_receive(task, message);
+                                          : task.flow.sends           ? isomem_advance_send<OnlyPackets>(task, message)
+                                                            : isomem_advance_receive<OnlyPackets>(task, message);
         if (task.fault)
             return;
         if (made == ISOMEM_ENDED)
@@ -82,21 +97,26 @@ ISOMEM_DEVICE void isomem_advance_task(const isomem_messages &all, isomem_task &
     }
 }
 
-// Every thread of a grid that has a block for each ring, or else as many as the team allows. `warps` are the block's.
+// Every thread of the grid. `warps` are the block's. The code for packets alone is much shorter, and so faster.
+template <bool OnlyPackets>
 ISOMEM_DEVICE void isomem_exchange_messages(const isomem_messages &all, isomem_warps warps) {
-    const bool has_one_task = warps.index + warps.count >= all.tasks();
+    uint32_t tasks = 0;
+    const bool has_one_task = all.each_task(warps, [&](const isomem_task &) { return ++tasks < 2; });
     isomem_deadline deadline = {};
     for (bool is_first = true, unfinished = true; unfinished; is_first = false) {
         unfinished = false;
         const bool is_well = all.each_task(warps, [&](isomem_task &task) {
-            if (is_first)
+            const isomem_message &first = all.entries[task.flow.first_message].message;
+            if (is_first && task.flow.sends && first.in_packets && task.index < first.rings)
+                isomem_claim_and_send(task, first);
+            else if (is_first)
                 isomem_claim_task(task);
             else
                 task.state = isomem_bit_cast<isomem_task_state>(
                     isomem_word_of_first_lane(task.lane ? 0 : isomem_load_relaxed_sys(task.kept_state())));
             if (task.state.message == task.flow.end_message)
                 return true;
-            isomem_advance_task(all, task, has_one_task, deadline);
+            isomem_advance_task<OnlyPackets>(all, task, has_one_task, deadline);
             if (task.fault) {
                 if (task.lane == 0)
                     isomem_report_message(all.team, all.call, task.fault, task.flow,
@@ -117,7 +137,7 @@ ISOMEM_DEVICE void isomem_exchange_messages(const isomem_messages &all, isomem_w
 // After that, in a call outside a graph: one in another stream may start as soon as it sees these counts.
 ISOMEM_DEVICE void isomem_count_ended_tasks(const isomem_messages &all, isomem_warps warps) {
     isomem_sync_warp(~0u);
-    if (warps.lane || warps.index >= all.tasks())
+    if (warps.lane || all.each_task(warps, [](const isomem_task &) { return false; }))
         return;
     isomem_fence_gpu();
     all.each_task(warps, [&](const isomem_task &task) {
@@ -133,7 +153,7 @@ ISOMEM_DEVICE void isomem_await_partner(const isomem_messages &all, uint32_t lan
     for (bool shows = true;; shows = false) {
         bool has_come = isomem_load_relaxed_sys(&all.team.counters->failure) != ISOMEM_HEALTHY;
         ISOMEM_NO_UNROLL
-        for (uint32_t flow = lane; flow < all.flows && !has_come; flow += ISOMEM_WARP) {
+        for (uint32_t flow = lane; flow < all.grid.flows && !has_come; flow += ISOMEM_WARP) {
             isomem_task task = {all.team, all.inboxes, all.entries[flow].flow, 0, 0};
             const isomem_message message = all.entries[task.flow.first_message].message;
             task.state.steps = isomem_load_relaxed_sys(task.kept_state());
@@ -146,7 +166,7 @@ ISOMEM_DEVICE void isomem_await_partner(const isomem_messages &all, uint32_t lan
         if (isomem_sync_warp_any(~0u, has_come))
             return;
         // Each PE is needed, so it is enough to look at them in turn.
-        const isomem_flow flow = all.entries[deadline.waited.checked % all.flows].flow;
+        const isomem_flow flow = all.entries[deadline.waited.checked % all.grid.flows].flow;
         const int fault = lane ? ISOMEM_FAULT_NONE : isomem_wait_fault(all.team, deadline, flow.peer);
         if (fault)
             isomem_report_message(all.team, all.call, fault, flow, all.entries[flow.first_message].message.bytes, 0);

@@ -23,11 +23,13 @@ struct isomem_message {
 
 /* An exchange's messages to one PE, or those from one. They follow each other. Each ring that they use is a task. */
 struct isomem_flow {
-    uint16_t rings; /* that any of them uses */
-    uint16_t peer;  /* its rank in the whole team */
-    int8_t local;   /* its rank in the view; -1 on another machine */
-    uint8_t sends;
-    uint8_t first_message, end_message;
+    uint16_t rings;      /* that any of them uses */
+    uint16_t peer;       /* its rank in the whole team */
+    int8_t local;        /* its rank in the view; -1 on another machine */
+    uint8_t first_block; /* which has its first rings. The next blocks, and then the grid's first, have the rest. */
+    uint8_t sends : 1;
+    uint8_t first_message : 7;
+    uint8_t end_message;
 };
 
 /* A task's progress, which lasts from one kernel to the next for its count of steps. */
@@ -52,6 +54,15 @@ struct isomem_inboxes {
     struct isomem_ring_set remote; /* by rank in the whole team, in host memory */
     uint64_t *ended; /* by rank in the whole team, receiving then sending: tasks of calls outside graphs */
     struct isomem_remote_queue queue;
+};
+
+/* How the tasks lie in a grid. A block's first warps receive, if there is anything to receive, and the others send. */
+struct isomem_task_grid {
+    uint16_t blocks;    /* of the team's largest grid, round which a flow's rings go */
+    uint8_t ring_shift; /* a block has 1 << this many rings of a flow, if that has so many */
+    uint8_t warp_shift; /* and in this exchange 1 << this many warps for each direction */
+    uint8_t flows;
+    uint8_t receives; /* the first so many flows */
 };
 
 /* Two arrays in one, so that a launch can take just its start. */

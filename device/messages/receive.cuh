@@ -21,11 +21,11 @@ ISOMEM_DEVICE void isomem_relay_credit(isomem_task &task, uint64_t credit) {
 
 // It needs no fence: every value that was read from the slot has been stored since. The sentinels that go back into a
 // slot for packets are vouched for only by the next step's credit.
-ISOMEM_DEVICE void isomem_credit_step(isomem_task &task) {
+ISOMEM_DEVICE void isomem_credit_step(isomem_task &task, bool is_local) {
     isomem_sync_warp(~0u);
     task.state.steps++;
     const uint64_t credit = isomem_ring_word(task.step(), false, 0);
-    if (!task.is_local())
+    if (!is_local)
         isomem_relay_credit(task, credit);
     else if (task.lane == 0)
         isomem_store_relaxed_sys(&task.theirs()->credit, credit);
@@ -43,34 +43,37 @@ ISOMEM_DEVICE uint64_t isomem_next_header(isomem_task &task, const isomem_messag
 
 // The packets are read beside their header, which saves a trip to the cache.
 ISOMEM_DEVICE bool isomem_receive_packets(isomem_task &task, const isomem_message &message) {
-    const isomem_buffer<> to(message.buffer + task.position(message), task.length(message));
+    const isomem_buffer<> to = task.piece(message);
+    const uint32_t whole = (uint32_t)to.whole;
     isomem_vector *slot = (isomem_vector *)isomem_ring_packets(&task.inboxes.local.rings, task.mine(), task.step());
-    isomem_task::Packets values = {};
-    const auto each = [&](auto function) {
-        ISOMEM_UNROLL
-        for (uint32_t d = 0; d < isomem_task::PACKET_DEPTH; d++)
-            if (d * ISOMEM_WARP + task.lane < to.vectors())
-                function(d * ISOMEM_WARP + task.lane, values[d]);
+    const auto each_ragged = [&](auto function) {
+        ISOMEM_NO_UNROLL
+        for (uint32_t i = whole + task.lane; i < to.vectors(); i += ISOMEM_WARP)
+            function(i, isomem_load_relaxed_sys(slot + i));
     };
-    const auto load = [&](uint32_t i, isomem_vector &value) { value = isomem_load_relaxed_sys(slot + i); };
-    each(load);
-    const uint64_t header = isomem_next_header(task, message);
-    if (!header)
-        return false;
-    bool missing = false;
-    if (isomem_ring_flag(header)) {
+    isomem_task::Packets values = {};
+    ISOMEM_NO_UNROLL
+    for (bool is_fenced = false;; is_fenced = true) {
+        task.each_packet(whole, [&](uint32_t i, uint32_t d) { values[d] = isomem_load_relaxed_sys(slot + i); });
+        if (is_fenced)
+            break;
+        const uint64_t header = isomem_next_header(task, message);
+        if (!header)
+            return false;
+        if (!isomem_ring_flag(header)) {
+            bool missing = false;
+            task.each_packet(whole, [&](uint32_t, uint32_t d) { missing |= isomem_has_sentinel(values[d]); });
+            each_ragged([&](uint32_t, isomem_vector value) { missing |= isomem_has_sentinel(value); });
+            if (isomem_sync_warp_any(~0u, missing))
+                return false;
+            break;
+        }
         task.acquire();
-        each(load);
-    } else {
-        each([&](uint32_t, isomem_vector value) { missing |= isomem_has_sentinel(value); });
     }
-    if (isomem_sync_warp_any(~0u, missing))
-        return false;
-    each([&](uint32_t i, isomem_vector value) {
-        to.store(i, value);
-        isomem_store_relaxed_sys(slot + i, {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
-    });
-    isomem_credit_step(task);
+    const auto empty = [&](uint32_t i) { isomem_store_relaxed_sys(slot + i, {ISOMEM_SENTINEL, ISOMEM_SENTINEL}); };
+    task.each_packet(whole, [&](uint32_t i, uint32_t d) { to.unchecked().store(i, values[d]), empty(i); });
+    each_ragged([&](uint32_t i, isomem_vector value) { to.store(i, value), empty(i); });
+    isomem_credit_step(task, true);
     return true;
 }
 
@@ -79,25 +82,27 @@ ISOMEM_DEVICE bool isomem_receive_slot(isomem_task &task, const isomem_message &
         return false;
     task.acquire();
     if (!message.is_direct)
-        task.copy<isomem_from_peer>(message.buffer + task.position(message),
-                                    isomem_ring_slot(&task.set().rings, task.mine(), task.step()),
-                                    task.length(message));
-    isomem_credit_step(task);
+        task.copy<isomem_from_peer, true>(message.buffer + task.position(message),
+                                          isomem_ring_slot(&task.set().rings, task.mine(), task.step()),
+                                          task.length(message));
+    isomem_credit_step(task, task.is_local());
     return true;
 }
 
 // One step, at most.
+template <bool OnlyPackets>
 ISOMEM_DEVICE isomem_progress_made isomem_advance_receive(isomem_task &task, const isomem_message &message) {
     if (!task.state.begun) {
         if (task.state.message != task.flow.first_message) // else the end of a kernel lies between
             task.release();
-        if (!task.is_local())
+        if (!OnlyPackets && !task.is_local())
             isomem_relay_credit(task, isomem_ring_word(task.step(), true, message.bytes));
         else if (task.lane == 0)
             isomem_announce_locally(task, message);
         task.state.begun = true;
     }
-    if (!(message.in_packets ? isomem_receive_packets(task, message) : isomem_receive_slot(task, message)))
+    if (!(OnlyPackets || message.in_packets ? isomem_receive_packets(task, message)
+                                            : isomem_receive_slot(task, message)))
         return ISOMEM_BLOCKED;
     task.state.pieces++;
     return task.has_pieces(message) && !message.is_direct ? ISOMEM_MOVED : ISOMEM_ENDED;

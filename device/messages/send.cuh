@@ -12,6 +12,12 @@ ISOMEM_DEVICE void isomem_show_arrival(const isomem_task &task) {
     isomem_store_relaxed_sys(&task.theirs()->arrived, isomem_ring_word(task.step() + 1, false, 0));
 }
 
+ISOMEM_DEVICE void isomem_begin_send(isomem_task &task) {
+    if (!task.state.begun && task.index == 0 && task.lane == 0 && task.is_local())
+        isomem_show_arrival(task);
+    task.state.begun = true;
+}
+
 ISOMEM_DEVICE void isomem_post_header(isomem_task &task, const isomem_message &message, bool fenced) {
     if (fenced)
         task.release();
@@ -21,11 +27,16 @@ ISOMEM_DEVICE void isomem_post_header(isomem_task &task, const isomem_message &m
     task.state.steps++;
 }
 
+// The steps of a message that need no word from its receiver.
+ISOMEM_DEVICE int isomem_window_of(const isomem_message &message) {
+    return message.in_packets ? ISOMEM_RING_PACKET_STEPS : ISOMEM_RING_SLOTS;
+}
+
 // Whether the ring has room for the next step. The receiver's size is compared while its announcement can still be
 // there.
-ISOMEM_DEVICE bool isomem_has_credit(isomem_task &task, const isomem_message &message, int slots) {
-    const uint64_t credit = task.poll(&task.mine()->credit);
-    if (task.state.pieces <= ISOMEM_RING_SLOTS &&
+ISOMEM_DEVICE bool isomem_has_credit(isomem_task &task, const isomem_message &message, uint64_t credit) {
+    const int slots = isomem_window_of(message);
+    if (task.state.pieces <= (uint64_t)slots &&
         isomem_ring_disagrees(credit, task.step() - (uint32_t)task.state.pieces, message.bytes))
         return task.fail(ISOMEM_FAULT_MISMATCH, isomem_ring_value(credit)), false;
     if (isomem_ring_lead(credit, task.step()) <= -slots)
@@ -34,31 +45,40 @@ ISOMEM_DEVICE bool isomem_has_credit(isomem_task &task, const isomem_message &me
     return true;
 }
 
-ISOMEM_DEVICE bool isomem_send_packets(isomem_task &task, const isomem_message &message) {
-    const isomem_buffer<> from(message.buffer + task.position(message), task.length(message));
-    isomem_task::Packets values;
-    ISOMEM_UNROLL
-    for (uint32_t d = 0; d < isomem_task::PACKET_DEPTH; d++)
-        values[d] = from.request(d * ISOMEM_WARP + task.lane);
-    // The slot of the last step that has a credit may not show its sentinels yet.
-    if (!isomem_has_credit(task, message, ISOMEM_RING_PACKET_SLOTS - 1))
+ISOMEM_DEVICE void isomem_request_packets(const isomem_task &task, const isomem_message &message,
+                                          isomem_task::Packets &values) {
+    const isomem_buffer<> from = task.piece(message);
+    task.each_packet((uint32_t)from.whole, [&](uint32_t i, uint32_t d) { values[d] = from.unchecked().load(i); });
+}
+
+// Only whole aligned vectors are unrolled: a short message spends much of its time fetching instructions.
+ISOMEM_DEVICE bool isomem_send_packets(isomem_task &task, const isomem_message &message,
+                                       const isomem_task::Packets &values, uint64_t credit) {
+    if (!isomem_has_credit(task, message, credit))
         return false;
+    const isomem_buffer<> from = task.piece(message);
     isomem_vector *slot = (isomem_vector *)isomem_ring_packets(&task.inboxes.local.rings, task.theirs(), task.step());
     bool hides_arrival = false;
-    ISOMEM_UNROLL
-    for (uint32_t d = 0, i = task.lane; d < isomem_task::PACKET_DEPTH; d++, i += ISOMEM_WARP) {
-        if (i >= from.vectors())
-            break;
-        const isomem_vector value = from.complete(i, values[d]);
+    const auto send = [&](uint32_t i, isomem_vector value) {
         isomem_store_relaxed_sys(slot + i, value);
         hides_arrival |= isomem_has_sentinel(value);
-    }
+    };
+    task.each_packet((uint32_t)from.whole, [&](uint32_t i, uint32_t d) { send(i, values[d]); });
+    ISOMEM_NO_UNROLL
+    for (uint32_t i = (uint32_t)from.whole + task.lane; i < from.vectors(); i += ISOMEM_WARP)
+        send(i, from.load(i));
     isomem_post_header(task, message, isomem_sync_warp_any(~0u, hides_arrival));
     return true;
 }
 
+ISOMEM_DEVICE bool isomem_send_packets(isomem_task &task, const isomem_message &message) {
+    isomem_task::Packets values = {};
+    isomem_request_packets(task, message, values);
+    return isomem_send_packets(task, message, values, task.poll(&task.mine()->credit));
+}
+
 ISOMEM_DEVICE bool isomem_send_slot(isomem_task &task, const isomem_message &message) {
-    if (!isomem_has_credit(task, message, ISOMEM_RING_SLOTS))
+    if (!isomem_has_credit(task, message, task.poll(&task.mine()->credit)))
         return false;
     const char *from = message.buffer + task.position(message);
     if (task.is_local()) {
@@ -100,23 +120,22 @@ ISOMEM_DEVICE isomem_progress_made isomem_take_offer(isomem_task &task, const is
 }
 
 // One step, at most.
+template <bool OnlyPackets>
 ISOMEM_DEVICE isomem_progress_made isomem_advance_send(isomem_task &task, const isomem_message &message) {
-    if (!task.state.begun && task.index == 0 && task.lane == 0 && task.is_local())
-        isomem_show_arrival(task);
-    task.state.begun = true;
-    if (message.is_long && !task.state.pieces) {
+    isomem_begin_send(task);
+    if (!OnlyPackets && message.is_long && !task.state.pieces) {
         const isomem_progress_made made = isomem_take_offer(task, message);
         if (made != ISOMEM_MOVED)
             return made;
     }
     if (task.has_pieces(message)) {
-        if (!(message.in_packets ? isomem_send_packets(task, message) : isomem_send_slot(task, message)))
+        if (!(OnlyPackets || message.in_packets ? isomem_send_packets(task, message) : isomem_send_slot(task, message)))
             return ISOMEM_BLOCKED;
         task.state.pieces++;
         return ISOMEM_MOVED;
     }
     // The first ring answers for the message. One that needed a credit of this message has had the receiver's word.
-    if (message.is_buffered || task.index || task.state.pieces > ISOMEM_RING_SLOTS)
+    if (message.is_buffered || task.index || task.state.pieces > (uint64_t)isomem_window_of(message))
         return ISOMEM_ENDED;
     const uint64_t credit = task.poll(&task.mine()->credit);
     const uint32_t first = task.step() - (uint32_t)task.state.pieces;

@@ -67,15 +67,27 @@ struct isomem_task {
     ISOMEM_DEVICE uint32_t length(const isomem_message &message) const {
         return isomem_piece(message.bytes, position(message), piece_bytes(message));
     }
+    ISOMEM_DEVICE isomem_buffer<> piece(const isomem_message &message) const {
+        return {message.buffer + position(message), length(message)};
+    }
     ISOMEM_DEVICE bool has_pieces(const isomem_message &message) const {
         return !state.pieces || position(message) < message.bytes;
     }
 
-    template <class Way>
+    // Calls function(a vector's index, its number in the lane) for this lane's of the first `count`.
+    template <class Function>
+    ISOMEM_DEVICE void each_packet(uint32_t count, Function function) const {
+        ISOMEM_UNROLL
+        for (uint32_t d = 0; d < PACKET_DEPTH; d++)
+            if (d * ISOMEM_WARP + lane < count)
+                function(d * ISOMEM_WARP + lane, d);
+    }
+
+    template <class Way, bool Streams = false>
     ISOMEM_DEVICE void copy(char *to, const char *from, uint32_t bytes) const {
         ISOMEM_NO_UNROLL
         for (uint32_t at = 0; at < bytes; at += ISOMEM_TILE_BYTES)
-            isomem_copy_tile<Way>(lane, to + at, from + at, isomem_piece(bytes, at, ISOMEM_TILE_BYTES));
+            isomem_copy_tile<Way, Streams>(lane, to + at, from + at, isomem_piece(bytes, at, ISOMEM_TILE_BYTES));
     }
 
     ISOMEM_DEVICE isomem_progress_made fail(int cause, uint64_t other_size = 0) {

@@ -10,8 +10,12 @@
 #include "../base/abi.h"
 
 #define ISOMEM_RING_SLOTS 2
-#define ISOMEM_RING_PACKET_SLOTS 4 /* and as many headers */
-#define ISOMEM_RING_PACKET_BYTES 1024
+#define ISOMEM_RING_PACKET_SLOTS 4    /* and as many headers */
+#define ISOMEM_RING_PACKET_BYTES 4096 /* in a slot, at most */
+
+/* The steps of packets that a sender can be ahead. The slot of the last that has a credit may not show its sentinels
+ * yet. */
+#define ISOMEM_RING_PACKET_STEPS (ISOMEM_RING_PACKET_SLOTS - 1)
 
 /* What the PE at the other end writes. The slots follow, and then, between the GPUs of one machine, those for packets.
  */
@@ -57,6 +61,7 @@ struct isomem_rings {
     char *base;
     uint32_t count; /* for each peer */
     uint32_t slot_bytes, ring_bytes;
+    uint32_t packet_bytes; /* in a slot for those */
 };
 
 ISOMEM_ANYWHERE struct isomem_ring *isomem_ring_at(const struct isomem_rings *rings, uint32_t peer, uint32_t index) {
@@ -69,7 +74,7 @@ ISOMEM_ANYWHERE char *isomem_ring_slot(const struct isomem_rings *rings, struct 
 
 ISOMEM_ANYWHERE char *isomem_ring_packets(const struct isomem_rings *rings, struct isomem_ring *ring, uint32_t step) {
     return (char *)(ring + 1) + (uint64_t)ISOMEM_RING_SLOTS * rings->slot_bytes +
-           (uint64_t)(step % ISOMEM_RING_PACKET_SLOTS) * ISOMEM_RING_PACKET_BYTES;
+           (uint64_t)(step % ISOMEM_RING_PACKET_SLOTS) * rings->packet_bytes;
 }
 
 #endif

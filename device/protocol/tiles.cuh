@@ -89,7 +89,7 @@ struct isomem_route {
 };
 
 // A group copies `bytes` along each route(part).
-template <class Way, class Group, class Route>
+template <class Way, bool Streams = false, class Group, class Route>
 ISOMEM_DEVICE void isomem_copy_parts(Group group, int parts, uint32_t bytes, Route route) {
     const isomem_warps warps = isomem_warps_of(group.rank(), group.size());
     const uint32_t piece = isomem_tile_for(warps, (uint64_t)bytes * parts);
@@ -97,7 +97,7 @@ ISOMEM_DEVICE void isomem_copy_parts(Group group, int parts, uint32_t bytes, Rou
     for (uint32_t tile = warps.index; tile / parts * piece < bytes; tile += warps.count) {
         const uint32_t at = tile / parts * piece;
         const isomem_route way = route((int)(tile % parts));
-        isomem_copy_tile<Way>(warps.lane, way.to + at, way.from + at, isomem_piece(bytes, at, piece));
+        isomem_copy_tile<Way, Streams>(warps.lane, way.to + at, way.from + at, isomem_piece(bytes, at, piece));
     }
 }
 

@@ -57,8 +57,14 @@ ISOMEM_EXPORT int shmemx_allgather(shmem_team_t team, void *dest, const void *sr
 ISOMEM_EXPORT int shmemx_allgather_ex(shmem_team_t team, void *dest, const void *src, size_t bytes_per_pe,
                                       cudaStream_t stream, const shmemx_options_t *options, shmemx_algorithm_t *ran);
 
-/* Every PE's dest gets the root's src, which only the root need pass, and which may be its dest. Whether buffers are
- * symmetric makes no difference to this call or the next, and need not agree. */
+/* Part r of dest gets this PE's part of PE r's src. The buffers lie apart. In this call and the next two, PEs need not
+ * agree on which buffers are symmetric. */
+ISOMEM_EXPORT int shmemx_alltoall(shmem_team_t team, void *dest, const void *src, size_t bytes_per_pe,
+                                  cudaStream_t stream);
+ISOMEM_EXPORT int shmemx_alltoall_ex(shmem_team_t team, void *dest, const void *src, size_t bytes_per_pe,
+                                     cudaStream_t stream, const shmemx_options_t *options, shmemx_algorithm_t *ran);
+
+/* Every PE's dest gets the root's src, which only the root need pass, and which may be its dest. */
 ISOMEM_EXPORT int shmemx_broadcast(shmem_team_t team, void *dest, const void *src, size_t bytes, int root,
                                    cudaStream_t stream);
 ISOMEM_EXPORT int shmemx_broadcast_ex(shmem_team_t team, void *dest, const void *src, size_t bytes, int root,
@@ -77,6 +83,7 @@ typedef enum {
     SHMEMX_CALL_ALLGATHER = 2,
     SHMEMX_CALL_BROADCAST = 3,
     SHMEMX_CALL_REDUCE = 4,
+    SHMEMX_CALL_ALLTOALL = 5,
     SHMEMX_CALL_FORCE_INT = 0x7fffffff
 } shmemx_call_kind_t;
 
@@ -85,7 +92,7 @@ typedef struct {
     shmemx_call_kind_t kind;
     void *dest;
     const void *src;
-    size_t nelems; /* of dtype, in an allgather and a broadcast too; for each PE where the call has it so */
+    size_t nelems; /* of dtype, in the calls that only move too; for each PE where the call has it so */
     shmemx_dtype_t dtype;
     shmemx_op_t op;
     int root;

@@ -24,6 +24,8 @@ static const struct kind {
                                isomem_gpu_broadcast},
     [SHMEMX_CALL_REDUCE] = {ISOMEM_COLLECTIVE_REDUCE, "nelems", true, false, false, isomem_host_reduce,
                             isomem_gpu_reduce},
+    [SHMEMX_CALL_ALLTOALL] = {ISOMEM_COLLECTIVE_ALLTOALL, "bytes_per_pe", false, true, true, isomem_host_alltoall,
+                              isomem_gpu_alltoall},
 };
 
 /* A PE that is not the root has only one buffer. */
@@ -34,9 +36,11 @@ static int check_rooted(struct isomem_request *request, const shmemx_call_t *cal
         return isomem_fail(INVALID, request->call, "root is %d, allowed 0..%d", call->root, team->size - 1);
     if (call->root == team->my_rank)
         return isomem_request_set_buffers(request, call->dest, 1, call->src, 1);
+    request->src_kind = ISOMEM_ORDINARY;
     return call->kind == SHMEMX_CALL_REDUCE
                ? isomem_request_check_buffer(request, "src", request->src = call->src, request->bytes, size, NULL)
-               : isomem_request_check_buffer(request, "dest", request->dest = call->dest, request->bytes, size, NULL);
+               : isomem_request_check_buffer(request, "dest", request->dest = call->dest, request->bytes, size,
+                                             &request->dest_kind);
 }
 
 static int check(struct isomem_request *request, const char *name, shmem_team_t team, const shmemx_call_t *call,
@@ -110,6 +114,7 @@ DEFINE_COLLECTIVE(allreduce, ALLREDUCE, (size_t nelems, shmemx_dtype_t dtype, sh
 DEFINE_COLLECTIVE(reduce_scatter, REDUCE_SCATTER, (size_t nelems_per_pe, shmemx_dtype_t dtype, shmemx_op_t op),
                   nelems_per_pe, dtype, op, 0)
 DEFINE_COLLECTIVE(allgather, ALLGATHER, (size_t bytes_per_pe), bytes_per_pe, SHMEMX_UINT8, SHMEMX_SUM, 0)
+DEFINE_COLLECTIVE(alltoall, ALLTOALL, (size_t bytes_per_pe), bytes_per_pe, SHMEMX_UINT8, SHMEMX_SUM, 0)
 DEFINE_COLLECTIVE(broadcast, BROADCAST, (size_t bytes, int root), bytes, SHMEMX_UINT8, SHMEMX_SUM, root)
 DEFINE_COLLECTIVE(reduce, REDUCE, (size_t nelems, shmemx_dtype_t dtype, shmemx_op_t op, int root), nelems, dtype, op,
                   root)
@@ -120,7 +125,7 @@ static int check_member(struct isomem_grouped_request *checked, shmem_team_t tea
                         size_t index, cudaStream_t stream) {
     int code = SHMEMX_SUCCESS;
     if ((unsigned)call->kind >= sizeof kinds / sizeof *kinds)
-        code = isomem_fail(INVALID, group, "kind is %d, allowed 0..%d", (int)call->kind, SHMEMX_CALL_REDUCE);
+        code = isomem_fail(INVALID, group, "kind is %d, allowed 0..%d", (int)call->kind, SHMEMX_CALL_ALLTOALL);
     else if (!shmemx_dtype_size(call->dtype))
         code = isomem_fail(INVALID, group, "dtype is %d, which is no type", (int)call->dtype);
     else if (!(code = check(&checked->request, group, team, call, stream)))

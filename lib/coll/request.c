@@ -115,6 +115,9 @@ int isomem_request_set_buffers(struct isomem_request *request, void *dest, int d
     int code = isomem_request_check_buffer(request, "dest", dest, dest_bytes, size, &request->dest_kind);
     if (code || (code = isomem_request_check_buffer(request, "src", src, src_bytes, size, &request->src_kind)))
         return code;
+    if (dest_parts > 1 && src_parts > 1 && isomem_overlap(dest, dest_bytes, src, src_bytes))
+        return isomem_fail(INVALID, request->call, "dest (%p) and src (%p) overlap; they must be %zu bytes apart", dest,
+                           src, dest_bytes);
     const bool in_place =
         (uintptr_t)dest + (dest_parts > 1 ? place : 0) == (uintptr_t)src + (src_parts > 1 ? place : 0);
     if (in_place || !isomem_overlap(dest, dest_bytes, src, src_bytes))

@@ -55,11 +55,13 @@ static inline struct isomem_signature isomem_reduce_signature(const struct isome
 int isomem_gpu_allreduce(const struct isomem_request *request, shmemx_algorithm_t *ran);
 int isomem_gpu_reduce_scatter(const struct isomem_request *request, shmemx_algorithm_t *ran);
 int isomem_gpu_allgather(const struct isomem_request *request, shmemx_algorithm_t *ran);
+int isomem_gpu_alltoall(const struct isomem_request *request, shmemx_algorithm_t *ran);
 int isomem_gpu_broadcast(const struct isomem_request *request, shmemx_algorithm_t *ran);
 int isomem_gpu_reduce(const struct isomem_request *request, shmemx_algorithm_t *ran);
 int isomem_host_allreduce(const struct isomem_request *request);
 int isomem_host_reduce_scatter(const struct isomem_request *request);
 int isomem_host_allgather(const struct isomem_request *request);
+int isomem_host_alltoall(const struct isomem_request *request);
 int isomem_host_broadcast(const struct isomem_request *request);
 int isomem_host_reduce(const struct isomem_request *request);
 
@@ -85,8 +87,8 @@ int isomem_request_set_reduction(struct isomem_request *request, const char *arg
 int isomem_request_set_move(struct isomem_request *request, const char *argument, size_t nelems, int parts,
                             size_t elem_bytes);
 
-/* Sets dest, src and their kinds. Each holds so many times `bytes`. They must be apart, or else the same buffer, or the
- * smaller must be this PE's part of the larger. */
+/* Sets dest, src and their kinds. Each holds so many times `bytes`. They must be apart, or else the same buffer of
+ * one part, or the smaller must be this PE's part of the larger. */
 int isomem_request_set_buffers(struct isomem_request *request, void *dest, int dest_parts, const void *src,
                                int src_parts);
 

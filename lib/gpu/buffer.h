@@ -19,6 +19,11 @@ struct isomem_buffer_kind {
 
 static inline bool isomem_is_symmetric(struct isomem_buffer_kind kind) { return kind.offset != ISOMEM_NOT_SYMMETRIC; }
 
+/* Whether every peer is sure to have it mapped, whatever buffers it passes itself. */
+static inline bool isomem_peers_map(struct isomem_buffer_kind kind) {
+    return isomem_is_symmetric(kind) && !kind.is_registered;
+}
+
 /* Refuses memory that the stream's processor cannot reach, and a buffer that runs past its allocation. `kind` may be
  * null. */
 int isomem_check_buffer(const char *call, const struct isomem_team *team, cudaStream_t stream,

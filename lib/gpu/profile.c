@@ -9,7 +9,7 @@
 #define FITTED_ON_ONE_GPU \
     .one_hop = K(512), .allreduce = {{K(2048), K(1536), K(576)}, {K(1024), K(768), K(256)}}, \
     .gathered = {K(640), K(400)}, .exchanged = {{K(3072), K(3072), K(1920)}, {K(2048), K(2048), K(1280)}}, \
-    .broadcast = K(1024), .grouped = {K(64), K(512)}, .least_piece = K(2), .remote_rings = 16, \
+    .broadcast = K(4096), .offered = K(2048), .grouped = {K(64), K(512)}, .least_piece = K(8), .remote_rings = 16, \
     .in_kernel = K(512), .inbox = K(4096), .pulled = K(2048), .one_step_in_switch = K(64), .long_call = K(4096), \
     .staged_vectors = {16, 32}, .network_chunk = K(4096), .packet_threads = {256, 128, 64}, .packet_blocks = {1, 1, 12}, \
     .light_in_one_hop = {true, false, true}, .light_one_hop = {~0U, K(128), K(24)}, \
@@ -17,7 +17,7 @@
     .products = {.one_hop = K(384), .thin_columns = 56, .thin_short_k = 256, .thin_turns = 3, .thin_k_for_tile = 80, \
                  .thin_k_for_row = 10, .thin_rows = 16, .thin_sharers = 4, .fused_least_k = 512, .fused_most_k = 4096, \
                  .fused_most_k_confined = 1024, .fused_tiles = 256, .fused_percent_used = 85, .fused_mapped = 1 << 30, \
-                 .scatter_most_k = 8192, .gathering_most_n = 4096, .gather_as_columns = 400}
+                 .scatter_most_k = 8192, .gathering_most_n = 4096, .gather_as_columns = 400, .gathering_least_strip = 5}
 /* clang-format on */
 
 const struct isomem_profile isomem_profiles[] = {

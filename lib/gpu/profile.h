@@ -17,8 +17,9 @@ struct isomem_profile {
     uint32_t gathered[2];        /* that a PE receives in packets, in an allgather or a reduce-scatter */
     uint32_t exchanged[2][3];    /* that a PE sends in packets, in an alltoallv of equal parts */
     uint32_t broadcast;          /* that the root sends in packets */
+    uint32_t offered;            /* the least broadcast or alltoall that tries to skip its staging */
     uint32_t grouped[2];         /* the largest call that joins others in a launch, and the most in one */
-    uint32_t least_piece;        /* of a message that is not in packets, for one warp */
+    uint32_t least_piece;        /* of a message, for one warp */
     uint32_t remote_rings;       /* that a message to another machine uses at most */
     uint32_t in_kernel;          /* the largest buffer in packets, for calls in the program's kernels */
     uint32_t inbox;              /* the most that an alltoallv stages for one sender */
@@ -33,7 +34,7 @@ struct isomem_profile {
         uint32_t one_hop; /* less than an allreduce's, since fewer threads exchange a tile */
         uint32_t thin_columns, thin_short_k, thin_turns, thin_k_for_tile, thin_k_for_row, thin_rows, thin_sharers;
         uint32_t fused_least_k, fused_most_k, fused_most_k_confined, fused_tiles, fused_percent_used, fused_mapped;
-        uint32_t scatter_most_k, gathering_most_n, gather_as_columns;
+        uint32_t scatter_most_k, gathering_most_n, gather_as_columns, gathering_least_strip;
     } products; /* see their use in gemm/choice.c */
 };
 

@@ -117,10 +117,13 @@ enum isomem_gate isomem_make_room(struct isomem_launch *launch, bool starts_earl
     return launch->eager ? ISOMEM_GATE : ISOMEM_GATE_AFTER_OTHER_WORK;
 }
 
+int isomem_ungated_blocks(int sms) { return sms > 4 ? sms / 2 : 2; }
+
 /* Even a small block keeps a kernel that needs whole SMs off its SM, and the partner may be waiting for that kernel. */
 bool isomem_messages_need_gate(int blocks, bool is_long, int streams) {
     const struct isomem_gpu_facts *gpu = isomem_device.own;
-    return blocks > 2 && (is_long || is_contended(gpu) || blocks * streams > isomem_sm_share(gpu) / 2);
+    return blocks > 2 &&
+           (is_long || is_contended(gpu) || blocks * streams > isomem_ungated_blocks(isomem_sm_share(gpu)));
 }
 
 int isomem_let_go_of_sms(const char *call, const struct isomem_team_view *team, cudaStream_t stream) {

@@ -52,6 +52,9 @@ enum isomem_gate isomem_make_room(struct isomem_launch *launch, bool starts_earl
  * messages in so many streams. */
 bool isomem_messages_need_gate(int blocks, bool is_long, int streams);
 
+/* The blocks that one stream's short messages can have with no gate, in a share of so many SMs. */
+int isomem_ungated_blocks(int sms);
+
 /* From one kernel to the next, a PE under an MPS percentage keeps its SMs, even if another PE has them too. After this
  * memset it gets them afresh. Call it in the library's context. */
 int isomem_let_go_of_sms(const char *call, const struct isomem_team_view *team, cudaStream_t stream);

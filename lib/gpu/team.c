@@ -40,8 +40,9 @@ static size_t wanted_bytes(shmem_team_t handle) {
 
 /* The inboxes come on top of the setting. In a heap of fixed size, which a program may fill, they come out of it. */
 size_t isomem_scratch_bytes(shmem_team_t handle, const struct isomem_provider *provider) {
-    enum { MOST_INBOXES_BYTES = 16 << 20 };
-    return wanted_bytes(handle) + (provider->map ? isomem_smaller(wanted_bytes(handle) / 2, MOST_INBOXES_BYTES) : 0);
+    enum { MOST_INBOXES_BYTES = 24 << 20 };
+    return wanted_bytes(handle) +
+           (provider->map ? isomem_smaller(wanted_bytes(handle) / 4 * 3, MOST_INBOXES_BYTES) : 0);
 }
 
 /* Header, escapes, packets (up to a quarter), bulk transfers, a sixteenth of workspace, and the inboxes. The workspace

@@ -10,7 +10,7 @@
 enum isomem_message_call { ISOMEM_CALL_SEND, ISOMEM_CALL_RECV, ISOMEM_CALL_EXCHANGE };
 
 struct isomem_messages_head {
-    uint8_t flows, ring_shift;
+    struct isomem_task_grid grid;
     uint8_t eager;
     uint8_t call;
     struct isomem_inboxes inboxes;

@@ -16,13 +16,13 @@ enum { WARP = 32, LINE = 128, MOST_SLOT_BYTES = 8 * ISOMEM_TILE_BYTES, STATES_BY
 /* As many rings with slots of `usual_slot` as fit a peer's room, and then the largest slots that do. */
 static struct isomem_rings fit_rings(size_t room, size_t most_rings, size_t usual_slot, size_t most_slot,
                                      size_t packet_bytes) {
-    const size_t fixed = sizeof(struct isomem_ring) + packet_bytes;
+    const size_t fixed = sizeof(struct isomem_ring) + ISOMEM_RING_PACKET_SLOTS * packet_bytes;
     const size_t wanted = isomem_smaller(room / (fixed + ISOMEM_RING_SLOTS * usual_slot), most_rings);
     const size_t count = wanted ? wanted : 1;
     const size_t fitting = room / count > fixed ? (room / count - fixed) / ISOMEM_RING_SLOTS : 0;
-    const size_t unit = fitting >= usual_slot ? usual_slot : ISOMEM_PIECE_UNIT,
-                 slot = isomem_smaller(fitting / unit * unit, most_slot);
-    return (struct isomem_rings){NULL, (uint32_t)count, (uint32_t)slot, (uint32_t)(fixed + ISOMEM_RING_SLOTS * slot)};
+    const size_t slot = isomem_smaller(fitting / ISOMEM_PIECE_UNIT * ISOMEM_PIECE_UNIT, most_slot);
+    return (struct isomem_rings){NULL, (uint32_t)count, (uint32_t)slot, (uint32_t)(fixed + ISOMEM_RING_SLOTS * slot),
+                                 (uint32_t)packet_bytes};
 }
 
 /* A send and a receive together have a ring for each warp of the largest grid. */
@@ -44,9 +44,12 @@ static size_t lay_out(const struct isomem_team *team, struct isomem_inboxes *inb
     inboxes->remote.states = inboxes->ended + 2 * all;
     inboxes->local.states = inboxes->remote.states + 2 * all * inboxes->remote.rings.count;
     const size_t fixed = (size_t)((char *)inboxes->local.states - gpu->inboxes) + LINE;
-    const size_t packet_bytes = (size_t)ISOMEM_RING_PACKET_SLOTS * ISOMEM_RING_PACKET_BYTES;
     const size_t room = (gpu->inboxes_bytes - fixed) / local,
                  most = isomem_clamp(room / ISOMEM_TILE_BYTES / ISOMEM_RING_SLOTS, 1, most_rings(gpu));
+    /* In a very small room, packets get a third. */
+    const size_t packet_bytes =
+        isomem_clamp(room / 3 / ISOMEM_RING_PACKET_SLOTS / ISOMEM_PIECE_UNIT * ISOMEM_PIECE_UNIT, ISOMEM_PIECE_UNIT,
+                     ISOMEM_RING_PACKET_BYTES);
     inboxes->local.rings =
         fit_rings(room - most * STATES_BYTES, most, ISOMEM_TILE_BYTES, MOST_SLOT_BYTES, packet_bytes);
     const size_t head = (fixed + local * inboxes->local.rings.count * STATES_BYTES) / LINE * LINE;

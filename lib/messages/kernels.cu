@@ -9,21 +9,24 @@ ISOMEM_DEVICE isomem_messages messages_of(const Arguments &a) {
     const char *call = a.head.call == ISOMEM_CALL_SEND   ? "shmemx_send"
                        : a.head.call == ISOMEM_CALL_RECV ? "shmemx_recv"
                                                          : "shmemx_exchange";
-    return {a.head.team, a.head.inboxes, a.entries, a.head.flows, a.head.ring_shift, call};
+    return {a.head.team, a.head.inboxes, a.entries, a.head.grid, call};
 }
 
 // It never lets the next kernel start early: that one could take the SMs of a message in another stream.
-template <class Arguments>
+template <bool OnlyPackets, class Arguments>
 ISOMEM_DEVICE void exchange(const Arguments &a) {
-    const isomem_warps warps = isomem_warps_of(threadIdx.x, blockDim.x);
+    isomem_warps warps = isomem_warps_of(threadIdx.x, blockDim.x);
+    warps.index = isomem_from_lane(warps.index, 0); // which the compiler then knows is uniform
     isomem_await_previous_kernel();
-    isomem_exchange_messages(messages_of(a), warps);
+    isomem_exchange_messages<OnlyPackets>(messages_of(a), warps);
     if (a.head.eager)
         isomem_count_ended_tasks(messages_of(a), warps);
 }
 
-ISOMEM_KERNEL(isomem_kernel_few_messages, ISOMEM_MAX_THREADS, isomem_few_messages) { exchange(arguments); }
-ISOMEM_KERNEL(isomem_kernel_many_messages, ISOMEM_MAX_THREADS, isomem_many_messages) { exchange(arguments); }
+ISOMEM_KERNEL(isomem_kernel_few_messages, ISOMEM_MAX_THREADS, isomem_few_messages) { exchange<false>(arguments); }
+ISOMEM_KERNEL(isomem_kernel_many_messages, ISOMEM_MAX_THREADS, isomem_many_messages) { exchange<false>(arguments); }
+ISOMEM_KERNEL(isomem_kernel_few_packets, ISOMEM_MAX_THREADS, isomem_few_messages) { exchange<true>(arguments); }
+ISOMEM_KERNEL(isomem_kernel_many_packets, ISOMEM_MAX_THREADS, isomem_many_messages) { exchange<true>(arguments); }
 
 ISOMEM_KERNEL(isomem_kernel_await_partner, ISOMEM_WARP, isomem_many_messages) {
     isomem_await_previous_kernel();
@@ -58,7 +61,7 @@ ISOMEM_KERNEL(isomem_kernel_empty_rings, ISOMEM_MAX_THREADS, isomem_empty_rings_
         isomem_ring *ring = isomem_ring_at(&rings, 0, index);
         for (uint32_t i = threadIdx.x; i < sizeof *ring / 16; i += blockDim.x)
             isomem_store_weak((isomem_vector *)ring + i, {0, 0});
-        for (uint32_t i = threadIdx.x; i < ISOMEM_RING_PACKET_SLOTS * ISOMEM_RING_PACKET_BYTES / 16; i += blockDim.x)
+        for (uint32_t i = threadIdx.x; i < ISOMEM_RING_PACKET_SLOTS * rings.packet_bytes / 16; i += blockDim.x)
             isomem_store_weak((isomem_vector *)isomem_ring_packets(&rings, ring, 0) + i,
                               {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
     }

@@ -41,7 +41,7 @@ static int check_message(const struct isomem_message_list *list, listed *message
     const int code =
         isomem_check_buffer(list->call, list->team, list->stream,
                             (struct isomem_buffer){names->buffer, message->buffer, message->bytes, 1, NULL}, &kind);
-    message->is_mapped_by_peers = isomem_is_symmetric(kind) && !kind.is_registered;
+    message->is_mapped_by_peers = isomem_peers_map(kind);
     return code;
 }
 

@@ -4,6 +4,8 @@
 
 ISOMEM_USE_KERNEL(messages, few_messages);
 ISOMEM_USE_KERNEL(messages, many_messages);
+ISOMEM_USE_KERNEL(messages, few_packets);
+ISOMEM_USE_KERNEL(messages, many_packets);
 ISOMEM_USE_KERNEL(messages, await_messages);
 ISOMEM_USE_KERNEL(messages, await_partner);
 
@@ -27,7 +29,7 @@ static int follow_eager_calls(const struct launch *launch) {
     const struct isomem_inboxes *inboxes = &launch->gpu->messages->inboxes;
     struct isomem_earlier_messages earlier;
     earlier.count = 0;
-    for (int index = 0; index < launch->arguments->head.flows; index++) {
+    for (int index = 0; index < launch->arguments->head.grid.flows; index++) {
         const struct isomem_flow flow = launch->arguments->entries[index].flow;
         const struct isomem_flow_order *order = order_of(launch, index);
         const struct isomem_ring_set *set = flow.local < 0 ? &inboxes->remote : &inboxes->local;
@@ -47,7 +49,7 @@ static int follow_captured_calls(const struct launch *launch, bool *follows_own)
     const cu_graph_node *nodes = NULL;
     size_t count = 0;
     int code = SHMEMX_SUCCESS;
-    for (int index = 0; index < launch->arguments->head.flows && !code; index++) {
+    for (int index = 0; index < launch->arguments->head.grid.flows && !code; index++) {
         const struct isomem_flow_order *order = order_of(launch, index);
         if (order->node && order->capture == launch->place.capture && order->capture_stream != launch->stream)
             code = isomem_depend_on(launch->call, launch->stream, order->node);
@@ -64,7 +66,7 @@ static int note_launch(const struct launch *launch) {
     size_t count = 0;
     const int code =
         launch->place.capture ? isomem_last_nodes(launch->call, launch->stream, &nodes, &count) : SHMEMX_SUCCESS;
-    for (int index = 0; index < launch->arguments->head.flows; index++) {
+    for (int index = 0; index < launch->arguments->head.grid.flows; index++) {
         struct isomem_flow_order *order = order_of(launch, index);
         if (launch->place.capture) {
             order->capture = launch->place.capture, order->capture_stream = launch->stream;
@@ -77,6 +79,15 @@ static int note_launch(const struct launch *launch) {
     return code;
 }
 
+static cu_function kernel_for(const struct isomem_many_messages *arguments, int messages) {
+    bool only_packets = true;
+    for (int index = 0; index < messages; index++)
+        only_packets &= arguments->entries[index].message.in_packets;
+    if (messages <= ISOMEM_FEW_MESSAGES)
+        return only_packets ? kernel_few_packets : kernel_few_messages;
+    return only_packets ? kernel_many_packets : kernel_many_messages;
+}
+
 static int launch_in_order(struct launch *launch, int messages, struct isomem_grid grid, bool gated) {
     bool follows_own = true;
     int code = launch->place.capture ? follow_captured_calls(launch, &follows_own) : follow_eager_calls(launch);
@@ -87,9 +98,8 @@ static int launch_in_order(struct launch *launch, int messages, struct isomem_gr
                                     (struct isomem_grid){.blocks = 1, .threads = WARP, .early = grid.early},
                                     launch->stream, launch->arguments);
     if (!code)
-        code = isomem_kernel_launch(launch->call,
-                                    messages <= ISOMEM_FEW_MESSAGES ? kernel_few_messages : kernel_many_messages, grid,
-                                    launch->stream, launch->arguments);
+        code = isomem_kernel_launch(launch->call, kernel_for(launch->arguments, messages), grid, launch->stream,
+                                    launch->arguments);
     return code ? code : note_launch(launch);
 }
 

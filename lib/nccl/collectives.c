@@ -9,7 +9,7 @@ enum kind {
     ALLGATHER = SHMEMX_CALL_ALLGATHER,
     BROADCAST = SHMEMX_CALL_BROADCAST,
     REDUCE = SHMEMX_CALL_REDUCE,
-    ALLTOALL,
+    ALLTOALL = SHMEMX_CALL_ALLTOALL,
     GATHER,
     SCATTER,
     SEND,
@@ -74,8 +74,6 @@ static size_t list(shmemx_message_t *messages, struct span span, size_t bytes) {
     return (size_t)span.count;
 }
 
-/* An alltoall is an exchange too. shmemx_alltoallv would first swap counts that every rank knows, would need the ranks
- * to agree on offsets in windows, and could not join a group's other messages. */
 static ncclResult_t exchange(const struct request *request, struct nccl_comm *comm, size_t bytes) {
     const enum kind kind = request->kind;
     const bool is_root = request->rank == comm->rank;
@@ -102,8 +100,10 @@ static ncclResult_t exchange(const struct request *request, struct nccl_comm *co
 
 static ncclResult_t make(const struct request *request, struct nccl_comm *comm, shmemx_call_t call,
                          const struct nccl_factor *factor) {
-    if (request->kind >= ALLTOALL)
-        return exchange(request, comm, call.nelems * shmemx_dtype_size(call.dtype));
+    const size_t bytes = call.nelems * shmemx_dtype_size(call.dtype);
+    /* NCCL gives no result for an alltoall in place, but its benchmarks time one. Only messages take such buffers. */
+    if (request->kind > ALLTOALL || (request->kind == ALLTOALL && request->dest == request->src))
+        return exchange(request, comm, bytes);
     call.kind = (shmemx_call_kind_t)request->kind;
     if (!nccl_in_group())
         return nccl_launch_collective(request->name, comm, &call, factor, request->stream);

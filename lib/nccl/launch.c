@@ -28,6 +28,8 @@ static int make(shmem_team_t team, const shmemx_call_t *call, cudaStream_t strea
                                 NULL);
     case SHMEMX_CALL_ALLGATHER:
         return shmemx_allgather(team, dest, src, nelems * shmemx_dtype_size(call->dtype), stream);
+    case SHMEMX_CALL_ALLTOALL:
+        return shmemx_alltoall(team, dest, src, nelems * shmemx_dtype_size(call->dtype), stream);
     default:
         return shmemx_broadcast(team, dest, src, nelems * shmemx_dtype_size(call->dtype), call->root, stream);
     }

@@ -83,4 +83,5 @@ enum { ISOMEM_BEGIN_COLLECTIVE, ISOMEM_BEGIN_TOTAL, ISOMEM_BEGIN_PART, ISOMEM_BE
 int isomem_remote_enqueue_chunks(const struct isomem_plan *plan, enum isomem_collective collective,
                                  shmemx_algorithm_t *ran);
 int isomem_remote_enqueue_alltoallv(const struct isomem_plan *plan, const struct isomem_alltoallv *exchange);
+int isomem_remote_enqueue_alltoall(const struct isomem_plan *plan);
 int isomem_remote_enqueue_broadcast(const struct isomem_plan *plan);

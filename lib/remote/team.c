@@ -57,7 +57,8 @@ static void await_threads(const struct isomem_team *team) {
 
 static int start(struct isomem_job *job, const char *call) {
     static const struct isomem_spanning spanning = {isomem_remote_enqueue_chunks, isomem_remote_enqueue_alltoallv,
-                                                    isomem_remote_enqueue_broadcast, isomem_remote_enqueue_whole};
+                                                    isomem_remote_enqueue_alltoall, isomem_remote_enqueue_broadcast,
+                                                    isomem_remote_enqueue_whole};
     if (!job->spread)
         return SHMEMX_SUCCESS;
     isomem_spanning = &spanning;

@@ -87,21 +87,30 @@ static int run_broadcast(struct isomem_team *lane, const char *call, const struc
     return code;
 }
 
-int isomem_remote_enqueue_broadcast(const struct isomem_plan *plan) {
-    const struct isomem_request *request = plan->request;
-    const struct isomem_remote_step step = {
-        .signature = isomem_plan_signature(plan, ISOMEM_COLLECTIVE_BROADCAST, request->bytes),
-        .run = run_broadcast,
-        .arguments = {[DEST] = (uintptr_t)request->dest, [SOURCE] = (uintptr_t)request->src}};
-    return isomem_remote_enqueue_whole(request->call, request->team, request->stream, &step);
-}
-
 static int run_alltoall(struct isomem_team *lane, const char *call, const struct isomem_remote_step *step) {
     int64_t counts[ISOMEM_MAX_ATTACHED_PES];
     for (int rank = 0; rank < lane->size; rank++)
         counts[rank] = (int64_t)step->signature.count;
     return exchange(lane, call, step, step->signature.count * (size_t)lane->size,
                     &(struct isomem_alltoallv){.send_counts = counts, .elem_bytes = 1, .src_capacity = SIZE_MAX});
+}
+
+static int enqueue_move(const struct isomem_plan *plan, enum isomem_collective collective,
+                        __typeof__(run_alltoall) *run) {
+    const struct isomem_request *request = plan->request;
+    const struct isomem_remote_step step = {
+        .signature = isomem_plan_signature(plan, collective, request->bytes),
+        .run = run,
+        .arguments = {[DEST] = (uintptr_t)request->dest, [SOURCE] = (uintptr_t)request->src}};
+    return isomem_remote_enqueue_whole(request->call, request->team, request->stream, &step);
+}
+
+int isomem_remote_enqueue_alltoall(const struct isomem_plan *plan) {
+    return enqueue_move(plan, ISOMEM_COLLECTIVE_ALLTOALL, run_alltoall);
+}
+
+int isomem_remote_enqueue_broadcast(const struct isomem_plan *plan) {
+    return enqueue_move(plan, ISOMEM_COLLECTIVE_BROADCAST, run_broadcast);
 }
 
 static int run_standard(struct isomem_team *lane, const struct isomem_round_signature *signature,

@@ -14,7 +14,7 @@ struct isomem_rings isomem_host_rings_of(const struct isomem_team *team, int ran
     const size_t room = isomem_inboxes_bytes(team->job) / (size_t)team->size - sizeof(struct isomem_ring);
     const size_t slot = isomem_smaller(room / ISOMEM_RING_SLOTS / CACHE_LINE * CACHE_LINE, MOST_SLOT_BYTES);
     return (struct isomem_rings){isomem_inboxes_of(team->job, team->pes[rank], team->members[rank].slot), 1,
-                                 (uint32_t)slot, (uint32_t)(sizeof(struct isomem_ring) + ISOMEM_RING_SLOTS * slot)};
+                                 (uint32_t)slot, (uint32_t)(sizeof(struct isomem_ring) + ISOMEM_RING_SLOTS * slot), 0};
 }
 
 void isomem_rings_listen(const struct isomem_team *team, bool for_gpu, struct isomem_rings rings) {

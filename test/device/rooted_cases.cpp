@@ -1,4 +1,4 @@
-// Broadcast, reduce, sums with a factor, and groups of calls.
+// Broadcast, alltoall, reduce, sums with a factor, and groups of calls.
 #include "failures.h"
 
 #include <cstring>
@@ -24,8 +24,7 @@ class Made : NoCopy {
     Made(shmemx_call_kind_t kind, size_t nelems, shmemx_dtype_t dtype, shmemx_op_t op, int root, How how)
         : call{kind, nullptr, nullptr, nelems, dtype, op, root, nullptr}, how(how),
           size(static_cast<size_t>(bytes_of(dtype))),
-          span(nelems * size *
-               (kind == SHMEMX_CALL_ALLGATHER || kind == SHMEMX_CALL_REDUCE_SCATTER ? static_cast<size_t>(npes) : 1)),
+          span(nelems * size * (kind == SHMEMX_CALL_ALLGATHER ? static_cast<size_t>(npes) : src_parts())),
           src_at(256 + how.shift * size),
           dest_at(how.in_place ? src_at : (span + 1023) / 256 * 256 + 3 * how.shift * size),
           memory(how.place, 2 * span + 2048) {
@@ -43,8 +42,7 @@ class Made : NoCopy {
         own_factor = factor_of(me);
         store(0, own_factor);
         const std::vector<uint64_t> mine = inputs_of(me);
-        for (size_t i = 0; i < call.nelems * (call.kind == SHMEMX_CALL_REDUCE_SCATTER ? static_cast<size_t>(npes) : 1);
-             i++)
+        for (size_t i = 0; i < call.nelems * src_parts(); i++)
             store(src_at + i * size, mine[i % period]);
         memory.write(image);
         expect_results();
@@ -60,6 +58,9 @@ class Made : NoCopy {
             return c.options ? shmemx_reduce_ex(team, c.dest, c.src, c.nelems, c.dtype, c.op, c.root, stream, c.options,
                                                 nullptr)
                              : shmemx_reduce(team, c.dest, c.src, c.nelems, c.dtype, c.op, c.root, stream);
+        case SHMEMX_CALL_ALLTOALL:
+            return c.options ? shmemx_alltoall_ex(team, c.dest, c.src, c.nelems * size, stream, c.options, nullptr)
+                             : shmemx_alltoall(team, c.dest, c.src, c.nelems * size, stream);
         case SHMEMX_CALL_ALLREDUCE:
             return shmemx_allreduce_ex(team, c.dest, c.src, c.nelems, c.dtype, c.op, stream, c.options, nullptr);
         default:
@@ -84,6 +85,10 @@ class Made : NoCopy {
   private:
     static constexpr size_t period = 61;
 
+    size_t src_parts() const {
+        return call.kind == SHMEMX_CALL_REDUCE_SCATTER || call.kind == SHMEMX_CALL_ALLTOALL ? static_cast<size_t>(npes)
+                                                                                            : 1;
+    }
     void store(size_t at, uint64_t bits) { std::memcpy(&image[at], &bits, size); }
     uint64_t factor_of(int pe) const {
         return encode(call.dtype,
@@ -119,9 +124,10 @@ class Made : NoCopy {
         };
         if (call.kind == SHMEMX_CALL_BROADCAST)
             expect(0, inputs_of(call.root), 0);
-        else if (call.kind == SHMEMX_CALL_ALLGATHER)
+        else if (call.kind == SHMEMX_CALL_ALLGATHER || call.kind == SHMEMX_CALL_ALLTOALL)
             for (int pe = 0; pe < npes; pe++)
-                expect(static_cast<size_t>(pe), inputs_of(pe), 0);
+                expect(static_cast<size_t>(pe), inputs_of(pe),
+                       call.kind == SHMEMX_CALL_ALLTOALL ? static_cast<size_t>(me) * call.nelems : 0);
         else if (call.kind != SHMEMX_CALL_REDUCE || me == call.root)
             expect(0, reduced(), call.kind == SHMEMX_CALL_REDUCE_SCATTER ? static_cast<size_t>(me) * call.nelems : 0);
     }
@@ -149,11 +155,12 @@ std::deque<Made> random_calls(size_t count, bool only_short) {
     std::deque<Made> made;
     for (size_t i = 0; i < count; i++) {
         const uint64_t random = scramble(i, count);
-        const auto kind = static_cast<shmemx_call_kind_t>(random % 5);
+        const auto kind = static_cast<shmemx_call_kind_t>(random % (only_short ? 5 : 6));
         const bool is_long = !only_short && i % 9 == 4,
                    scaled = !only_short && i % 9 == 7 && kind == SHMEMX_CALL_ALLREDUCE;
         const bool in_place =
-            (kind == SHMEMX_CALL_ALLREDUCE || kind >= SHMEMX_CALL_BROADCAST) && (random >> 8) % 3 == 0;
+            (kind == SHMEMX_CALL_ALLREDUCE || kind == SHMEMX_CALL_BROADCAST || kind == SHMEMX_CALL_REDUCE) &&
+            (random >> 8) % 3 == 0;
         made.emplace_back(
             kind, is_long ? medium_bytes : (random >> 16) % 300 >> (random >> 61),
             all_dtypes[(random >> 32) % std::size(all_dtypes)],
@@ -184,6 +191,32 @@ void expect_mismatch(const std::function<int(shmem_team_t)> &call, const std::ve
 TEST_CASE(rooted, broadcast_sizes) { run_sizes(SHMEMX_CALL_BROADCAST, SHMEMX_UINT8); }
 
 TEST_CASE(rooted, reduce_sizes) { run_sizes(SHMEMX_CALL_REDUCE, SHMEMX_BFLOAT16); }
+
+TEST_CASE(rooted, alltoall_sizes) {
+    for (const size_t count : std::vector<size_t>{large_bytes / 4, 0, 1, 7, 1023, medium_bytes / 4 + 1, 16})
+        for (const Made::How how :
+             {Made::How{},
+              {Place::symmetric, 1},
+              {Place::ordinary, 0, false, {}, count < 2000 ? SHMEMX_ALGORITHM_BULK : SHMEMX_ALGORITHM_LAMPORT}})
+            if (count < large_bytes / 4 || !how.algorithm)
+                Made(SHMEMX_CALL_ALLTOALL, count, SHMEMX_UINT8, SHMEMX_SUM, 0, how).run();
+}
+
+// With every buffer in the heap and aligned, these skip the scratch. The last PE's shift may spoil that, or only move
+// it.
+TEST_CASE(rooted, buffers_that_peers_reach) {
+    constexpr size_t bytes = sized((9 << 20) + 24, (600 << 10) + 24);
+    for (const size_t shift : {0, 16, 1}) {
+        const size_t own = me == npes - 1 ? shift : 0;
+        for (const bool in_place : {false, true})
+            Made(SHMEMX_CALL_BROADCAST, bytes, SHMEMX_UINT8, SHMEMX_SUM, root_for(shift + in_place),
+                 {Place::symmetric, own, in_place})
+                .run();
+        Made(SHMEMX_CALL_ALLTOALL, bytes / static_cast<size_t>(npes) + shift, SHMEMX_UINT8, SHMEMX_SUM, 0,
+             {Place::symmetric, own})
+            .run();
+    }
+}
 
 TEST_CASE(rooted, algorithms) {
     for (const shmemx_algorithm_t algorithm : {SHMEMX_ALGORITHM_LAMPORT, SHMEMX_ALGORITHM_BULK})
@@ -269,7 +302,9 @@ TEST_CASE(rooted, a_group_of_short_calls_is_one_launch) {
     std::deque<Made> made = random_calls(9, true);
     const std::vector<shmemx_call_t> calls = calls_of(made);
     const Graph graph(stream, [&] { SHMEMX_OK(shmemx_group(SHMEM_TEAM_WORLD, calls.data(), calls.size(), stream)); });
-    EXPECT(graph.nodes == 1, "the graph has %zu nodes", graph.nodes);
+    // On a crowded GPU each launch has a gate before it.
+    const Graph single(stream, [&] { SHMEMX_OK(made[0].try_alone()); });
+    EXPECT(graph.nodes == single.nodes, "the graph has %zu nodes, and one call's %zu", graph.nodes, single.nodes);
     for (size_t replay = 0; replay < 4; replay++) {
         for (size_t i = 0; i < made.size(); i++)
             made[i].fill(scramble(replay, i));
@@ -289,6 +324,9 @@ TEST_CASE(rooted, mismatches) {
                         {"shmemx_broadcast", "root 0", "root 1"});
         expect_mismatch([&](shmem_team_t team) { return shmemx_broadcast(team, at, at, bytes + odd, 0, stream); },
                         {format("bytes %zu", bytes), format("bytes %zu", bytes + 1)});
+        const size_t part = bytes / static_cast<size_t>(npes) - 1;
+        expect_mismatch([&](shmem_team_t team) { return shmemx_alltoall(team, at, at + bytes, part + odd, stream); },
+                        {format("bytes_per_pe %zu", part), format("bytes_per_pe %zu", part + 1)});
         expect_mismatch(
             [&](shmem_team_t team) { return shmemx_reduce(team, at, at, bytes, SHMEMX_INT8, SHMEMX_SUM, odd, stream); },
             {"shmemx_reduce", "root 0", "root 1"});
@@ -312,6 +350,9 @@ TEST_CASE(arguments, of_rooted_calls_and_groups) {
     expect_refusal(shmemx_broadcast(world, nullptr, at, 8, 0, stream), invalid, "dest is null");
     expect_refusal(shmemx_broadcast(world, at, nullptr, 8, me, stream), invalid, "src is null");
     expect_refusal(shmemx_broadcast(world, at + 1, at, 8, me, stream), invalid, "overlap");
+    expect_refusal(shmemx_alltoall(world, at, at + 1, 8, stream), invalid, "overlap");
+    if (npes > 1)
+        expect_refusal(shmemx_alltoall(world, at, at, 8, stream), invalid, "overlap");
     expect_refusal(shmemx_reduce(world, at, at, 8, SHMEMX_INT32, SHMEMX_SUM, -1, stream), invalid, "root is -1");
     expect_refusal(shmemx_reduce(world, at, nullptr, 8, SHMEMX_INT32, SHMEMX_SUM, 0, stream), invalid, "src is null");
     shmemx_options_t options = SHMEMX_OPTIONS_INITIALIZER;

@@ -19,7 +19,7 @@ namespace {
 
 // No other mapping has the size of `room`. A call is long from 4 MiB on.
 constexpr size_t whole_bytes = sized(24 << 20, (4 << 20) + 4096), room = sized(54 << 20, 10 << 20);
-enum Kind { allreduce, allgather, reduce_scatter };
+enum Kind { allreduce, allgather, reduce_scatter, broadcast, alltoall };
 
 struct LongCall {
     Kind kind;
@@ -43,7 +43,9 @@ struct LongCall {
     }
 
     void enqueue(const Team &team, cudaStream_t into = stream) const {
-        SHMEMX_OK(kind == allgather ? shmemx_allgather(team.handle, dest(), src(), 4 * part(), into)
+        SHMEMX_OK(kind == allgather   ? shmemx_allgather(team.handle, dest(), src(), 4 * part(), into)
+                  : kind == broadcast ? shmemx_broadcast(team.handle, dest(), src(), 4 * whole(), 1, into)
+                  : kind == alltoall  ? shmemx_alltoall(team.handle, dest(), src(), 4 * part(), into)
                   : kind == allreduce
                       ? shmemx_allreduce(team.handle, dest(), src(), whole(), SHMEMX_INT32, SHMEMX_SUM, into)
                       : shmemx_reduce_scatter(team.handle, dest(), src(), part(), SHMEMX_INT32, SHMEMX_SUM, into));
@@ -54,10 +56,13 @@ struct LongCall {
         CUDA_OK(cudaMemcpyAsync(found.data(), dest(), 4 * found.size(), cudaMemcpyDefault, stream));
         CUDA_OK(cudaStreamSynchronize(stream));
         for (size_t i = 0; i < wanted.size(); i++)
-            for (int pe = 0; pe < npes; pe++)
-                wanted[i] += kind != allgather ? value(pe, i + (kind == reduce_scatter ? own() : 0), round)
-                             : i / part() == static_cast<size_t>(pe) ? value(pe, i % part(), round)
-                                                                     : 0;
+            if (kind == broadcast)
+                wanted[i] = value(1, i, round);
+            else if (kind == allgather || kind == alltoall)
+                wanted[i] = value(static_cast<int>(i / part()), i % part() + (kind == alltoall ? own() : 0), round);
+            else
+                for (int pe = 0; pe < npes; pe++)
+                    wanted[i] += value(pe, i + (kind == reduce_scatter ? own() : 0), round);
         EXPECT(found == wanted, "call %d, in place %d, is wrong in round %d", kind, in_place, round);
     }
 
@@ -92,11 +97,14 @@ void need_aliases() {
 TEST_CASE(shareable, needs_no_staging) {
     need_aliases();
     const Team team(all_pes(), Alone());
-    for (const Kind kind : {allreduce, allgather, reduce_scatter}) {
+    for (const Kind kind : {allreduce, allgather, reduce_scatter, broadcast, alltoall}) {
         for (const bool in_place : {false, true}) {
+            if (kind == alltoall && in_place)
+                continue;
             const Buffer memory(Place::shareable, room);
             LongCall{kind, memory, in_place}.run(team);
-            expect_staging(false);
+            if (kind != broadcast || me != 1) // the root uses no memory but its own
+                expect_staging(false);
         }
     }
     const Buffer memory(Place::shareable, room);
@@ -116,6 +124,8 @@ TEST_CASE(shareable, pes_with_other_buffers) {
     LongCall{allreduce, is_last ? ordinary : memory}.run(team);
     LongCall{allgather, memory, true, is_last ? 64U : 0U}.run(team);
     LongCall{reduce_scatter, me == 0 ? ordinary : memory, true}.run(team);
+    LongCall{alltoall, is_last ? ordinary : memory}.run(team);
+    LongCall{broadcast, me == 0 ? ordinary : memory}.run(team);
     if (me && !is_last)
         expect_staging(true);
     LongCall{allgather, memory, is_last}.run(team);

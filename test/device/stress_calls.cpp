@@ -43,6 +43,8 @@ int enqueue_one(const Placed &call) {
     case Collective::reduce:
         return shmemx_reduce_ex(team, call.dest, call.src, plan.count, plan.dtype, plan.op, plan.root, stream,
                                 &plan.options, nullptr);
+    case Collective::alltoall:
+        return shmemx_alltoall_ex(team, call.dest, call.src, plan.count, stream, &plan.options, nullptr);
     case Collective::messages:
         return enqueue_messages(call);
     default:
@@ -66,7 +68,7 @@ int enqueue(const Placed *calls, size_t count) {
     if (!calls->plan.grouped)
         return enqueue_one(*calls);
     constexpr shmemx_call_kind_t kinds[] = {SHMEMX_CALL_ALLREDUCE, SHMEMX_CALL_REDUCE_SCATTER, SHMEMX_CALL_ALLGATHER,
-                                            SHMEMX_CALL_BROADCAST, SHMEMX_CALL_REDUCE};
+                                            SHMEMX_CALL_BROADCAST, SHMEMX_CALL_REDUCE,         SHMEMX_CALL_ALLTOALL};
     std::vector<shmemx_call_t> group;
     for (const Placed *call = calls; call < calls + count; call++) {
         const Plan &plan = call->plan;

@@ -139,12 +139,14 @@ void Contents::add_broadcast(const Placed &call, uint64_t data_seed) {
                            : std::vector<Piece>{});
 }
 
+// An alltoall is laid out like messages of equal sizes.
 void Contents::add_messages(const Placed &call, uint64_t data_seed) {
     const Plan &plan = call.plan;
     const size_t rank = static_cast<size_t>(plan.team->rank), size = plan.team->size;
     const auto between = [&](size_t from, size_t to, size_t slot) {
-        return message(slot * plan.slot(), load_of(plan, plan.pattern, from, to),
-                       scramble(data_seed, from * size + to));
+        const uint64_t contents = scramble(data_seed, from * size + to);
+        return plan.has_slots() ? message(slot * plan.slot(), load_of(plan, plan.pattern, from, to), contents)
+                                : message(slot * plan.count, plan.count, contents);
     };
     std::vector<Piece> sent, received;
     for (size_t peer = 0; peer < size; peer++) {
@@ -198,7 +200,7 @@ void Contents::add(const Placed &call, uint64_t data_seed, uint32_t tag, When wh
         add_allgather(call, data_seed);
     else if (call.plan.collective == Collective::broadcast)
         add_broadcast(call, data_seed);
-    else if (call.plan.collective == Collective::messages)
+    else if (call.plan.collective == Collective::messages || call.plan.collective == Collective::alltoall)
         add_messages(call, data_seed);
     else
         add_alltoallv(call, data_seed);

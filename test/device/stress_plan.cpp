@@ -41,19 +41,18 @@ size_t Dice::log_uniform(size_t largest) {
 }
 
 size_t Plan::src_bytes() const {
-    return has_slots()                                ? dest_bytes()
-           : collective == Collective::reduce_scatter ? part_bytes() * team->size
-                                                      : part_bytes();
+    return has_slots() || collective == Collective::alltoall ? dest_bytes()
+           : collective == Collective::reduce_scatter        ? part_bytes() * team->size
+                                                             : part_bytes();
 }
 
 size_t Plan::dest_bytes() const {
-    return reduces() || !has_parts() ? part_bytes()
-                                     : team->size * (collective == Collective::allgather ? count : slot() * elem_bytes);
+    return reduces() || !has_parts() ? part_bytes() : team->size * (has_slots() ? slot() * elem_bytes : count);
 }
 
 std::string Plan::describe() const {
     constexpr const char *names[] = {"allreduce", "reduce-scatter", "allgather", "broadcast",
-                                     "reduce",    "alltoallv",      "messages"};
+                                     "reduce",    "alltoall",       "alltoallv", "messages"};
     const auto name = [](Place place) { return place == Place::symmetric ? "symmetric" : "ordinary"; };
     const std::string elements = reduces() ? format("%s, %s%s", shmemx_dtype_name(dtype), shmemx_op_name(op),
                                                     options.accumulate ? " native" : "")
@@ -69,7 +68,7 @@ std::string Plan::describe() const {
 Plan draw_plan(Dice &dice, const Members &team, size_t largest, int most_blocks, bool grouped) {
     Plan plan{};
     plan.collective = static_cast<Collective>(
-        dice.below(static_cast<size_t>(grouped ? Collective::reduce : Collective::messages) + 1));
+        dice.below(static_cast<size_t>(grouped ? Collective::alltoall : Collective::messages) + 1));
     plan.grouped = grouped;
     plan.root = static_cast<int>(dice.below(team.size));
     plan.team = &team;
@@ -85,8 +84,9 @@ Plan draw_plan(Dice &dice, const Members &team, size_t largest, int most_blocks,
     plan.dest_shift = aligned ? 0 : dice.below(16) * plan.elem_bytes % 256;
 
     const bool may_be_slow = dice.below(bytes) < cheap_bytes;
-    if (!grouped)
-        plan.options.algorithm = draw_algorithm(dice, plan.collective, may_be_slow);
+    if (!grouped) // a reduce in packets must fit a sixteenth of the scratch
+        plan.options.algorithm = draw_algorithm(
+            dice, plan.collective, may_be_slow && (plan.collective != Collective::reduce || bytes <= cheap_bytes));
     if (!grouped && may_be_slow && dice.one_in(4)) {
         plan.options.blocks = static_cast<int>(dice.below(static_cast<size_t>(most_blocks) + 1));
         plan.options.threads = 64 + 32 * static_cast<int>(dice.below(sized(15, 3)));
@@ -94,7 +94,7 @@ Plan draw_plan(Dice &dice, const Members &team, size_t largest, int most_blocks,
     plan.src = dice.among({Place::symmetric, Place::ordinary});
     plan.dest = dice.among({Place::symmetric, Place::ordinary});
     const bool exchanges = plan.collective == Collective::alltoallv;
-    plan.in_place = !plan.has_slots() && dice.one_in(4);
+    plan.in_place = plan.collective < Collective::alltoall && dice.one_in(4);
     if (plan.collective == Collective::messages)
         plan.pattern = dice.next(), plan.one_by_one = dice.one_in(2), plan.buffered = dice.one_in(3);
     plan.send_offsets = exchanges && dice.one_in(3);

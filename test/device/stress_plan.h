@@ -28,7 +28,7 @@ struct Members {
     std::vector<int> machines;
 };
 
-enum class Collective { allreduce, reduce_scatter, allgather, broadcast, reduce, alltoallv, messages };
+enum class Collective { allreduce, reduce_scatter, allgather, broadcast, reduce, alltoall, alltoallv, messages };
 
 struct Plan {
     Collective collective;
@@ -52,7 +52,8 @@ struct Plan {
     }
     bool has_slots() const { return collective >= Collective::alltoallv; }
     bool has_parts() const {
-        return has_slots() || collective == Collective::reduce_scatter || collective == Collective::allgather;
+        return collective >= Collective::alltoall || collective == Collective::reduce_scatter ||
+               collective == Collective::allgather;
     }
     size_t part_bytes() const { return count * elem_bytes; }
     size_t slot() const { return count + 1; } // elements from one explicit offset to the next

@@ -1,4 +1,4 @@
-/* Broadcast, reduce, sums with a factor, and groups of calls, on the CPU. */
+/* Broadcast, alltoall, reduce, sums with a factor, and groups of calls, on the CPU. */
 #include "work.h"
 #include <stdlib.h>
 
@@ -12,6 +12,19 @@ static void check_broadcast(size_t bytes, int root, bool in_place) {
     CHECK(shmemx_broadcast(WORLD, dest + 1, src, bytes, root, HOST) == 0);
     CHECK(holds_noise(dest + 1, bytes, bytes) && dest[0] == 0 && dest[bytes + 1] == 0);
     free(in_place ? NULL : src), free(dest);
+}
+
+static void check_alltoall(size_t bytes) {
+    const size_t whole = bytes * (size_t)pes;
+    char *dest = calloc(whole + 2, 1), *src = malloc(whole + 1);
+    CHECK(dest && src);
+    for (int pe = 0; pe < pes; pe++)
+        fill_with_noise(src + (size_t)pe * bytes, bytes, (size_t)me * MAX_PES + (size_t)pe);
+    CHECK(shmemx_alltoall(WORLD, dest + 1, src, bytes, HOST) == 0);
+    for (int pe = 0; pe < pes; pe++)
+        CHECK(holds_noise(dest + 1 + (size_t)pe * bytes, bytes, (size_t)pe * MAX_PES + (size_t)me));
+    CHECK(dest[0] == 0 && dest[whole + 1] == 0);
+    free(src), free(dest);
 }
 
 /* The values round differently in another order, so only an allreduce's own bits will do. */
@@ -66,6 +79,8 @@ void test_rooted(void) {
         check_broadcast(counts[index / 2] * 3, (int)index % pes, index % 2);
         check_reduce(counts[index / 2], (int)(index + 1) % pes, index % 2);
     }
+    for (size_t index = 0; index < LENGTH(counts); index++)
+        check_alltoall(counts[index]);
     check_factors();
     check_group();
 }

@@ -112,6 +112,7 @@ class OnShim(InFolder):
             ("broadcast", ["-r1", "--threads=64"], ours, 500),
             ("reduce", ["-r1", "-omax", "--threads=64"], ours, 500),
             ("sendrecv", [], ours[:1], 500),
+            ("alltoall", ["--threads=64"], ours[:1], 500),
             ("allreduce-group", ["-m4"], ours, 125),
         ]:
             others = ["apart_", "peer_"] if operation == "allreduce-group" else ["peer_"]

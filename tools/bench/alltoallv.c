@@ -6,7 +6,7 @@
 /* The send counts, the receive counts and the receive offsets, where the buffers live. They last until the job ends. */
 static int64_t *arrays;
 
-static bool is_even(const struct bench_case *c) { return c->options->operation == &bench_alltoallv; }
+static bool is_even(const struct bench_case *c) { return c->options->operation != &bench_skewed_alltoallv; }
 static size_t elements(const struct bench_case *c) { return c->bytes / shmemx_dtype_size(c->dtype); }
 
 /* A skewed load cuts the elements into shares of 1/2, 1/4 and so on, and each PE deals them out from another peer on.
@@ -67,7 +67,7 @@ static int call(struct bench_case *c) {
 }
 
 /* NCCL is told the counts on the host, and so is spared their exchange. */
-static int call_nccl(struct bench_case *c) {
+int bench_call_nccl_alltoall(struct bench_case *c) {
     const int dtype = bench_nccl_dtype(c->dtype);
     if (is_even(c) && bench_nccl.ncclAlltoAll) {
         BENCH_NCCL_CALL(ncclAlltoAll, c->src, c->dest, c->count, dtype, bench_nccl.communicator, c->device->stream);
@@ -87,7 +87,9 @@ static int call_nccl(struct bench_case *c) {
     return SHMEMX_SUCCESS;
 }
 
-#define STEPS .plan = plan, .fill_input = fill_input, .count_wrong = count_wrong, .call = call, .call_nccl = call_nccl
+#define STEPS                                                                                                          \
+    .plan = plan, .fill_input = fill_input, .count_wrong = count_wrong, .call = call,                                  \
+    .call_nccl = bench_call_nccl_alltoall
 
 const struct bench_operation bench_alltoallv = {
     .name = "alltoallv", .summary = "shmemx_alltoallv, with equal counts", STEPS};

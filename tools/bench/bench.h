@@ -210,7 +210,10 @@ void bench_write_plot(FILE *out, const struct bench_report *report);
 
 extern const struct bench_operation bench_allreduce, bench_allgather, bench_reduce_scatter;
 extern const struct bench_operation bench_alltoallv, bench_skewed_alltoallv;
-extern const struct bench_operation bench_broadcast, bench_reduce, bench_sendrecv, bench_allreduce_group;
+int bench_call_nccl_alltoall(struct bench_case *c);
+
+extern const struct bench_operation bench_alltoall, bench_broadcast, bench_reduce, bench_sendrecv,
+    bench_allreduce_group;
 extern const struct bench_operation bench_team_create, bench_host;
 extern const struct bench_operation bench_moe, bench_allreduce_rmsnorm;
 extern const struct bench_operation bench_gemm_allreduce, bench_allgather_gemm, bench_gemm_reduce_scatter;

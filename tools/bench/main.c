@@ -13,6 +13,7 @@ const struct bench_operation *const bench_operations[] = {
     &bench_reduce_scatter,
     &bench_alltoallv,
     &bench_skewed_alltoallv,
+    &bench_alltoall,
     &bench_broadcast,
     &bench_reduce,
     &bench_sendrecv,

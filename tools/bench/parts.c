@@ -1,4 +1,4 @@
-/* Allgather and reduce-scatter. As in nccl-tests, the size is that of the larger buffer, and the count one PE's part.
+/* The calls with a part for each PE. As in nccl-tests, the size is that of the larger buffer, and the count a part's.
  */
 #include "bench.h"
 #include "nccl.h"
@@ -23,14 +23,18 @@ static void fill_allgather(const struct bench_case *c, unsigned seed) {
     c->device->repeat(c->src, c->count, &input);
 }
 
-static uint64_t check_allgather(const struct bench_case *c, unsigned seed) {
+/* Each PE's part of dest must hold its input from element `first` on. */
+static uint64_t count_unlike_parts(const struct bench_case *c, unsigned seed, size_t first) {
+    const size_t part = c->count * shmemx_dtype_size(c->dtype);
     uint64_t wrong = 0;
     for (int pe = 0; pe < shmem_n_pes(); pe++) {
-        const struct bench_pattern expected = bench_input(c->dtype, BENCH_ANY_VALUES, seed, pe, 0, c->count);
-        wrong += c->device->count_wrong((char *)c->dest + (size_t)pe * c->src_bytes, c->count, &expected);
+        const struct bench_pattern expected = bench_input(c->dtype, BENCH_ANY_VALUES, seed, pe, first, c->count);
+        wrong += c->device->count_wrong((char *)c->dest + (size_t)pe * part, c->count, &expected);
     }
     return wrong;
 }
+
+static uint64_t check_allgather(const struct bench_case *c, unsigned seed) { return count_unlike_parts(c, seed, 0); }
 
 static int call_allgather(struct bench_case *c) {
     return shmemx_allgather_ex(SHMEM_TEAM_WORLD, c->dest, c->src, c->src_bytes, c->device->stream, &c->tuning, &c->ran);
@@ -92,4 +96,34 @@ const struct bench_operation bench_reduce_scatter = {
     .count_wrong = check_reduce_scatter,
     .call = call_reduce_scatter,
     .call_nccl = call_nccl_reduce_scatter,
+};
+
+static void plan_alltoall(struct bench_case *c, size_t bytes) {
+    plan_parts(c, bytes);
+    c->src_bytes = c->dest_bytes = c->bytes;
+}
+
+static void fill_alltoall(const struct bench_case *c, unsigned seed) {
+    const size_t count = c->count * (size_t)shmem_n_pes();
+    const struct bench_pattern input = bench_input(c->dtype, BENCH_ANY_VALUES, seed, shmem_my_pe(), 0, count);
+    c->device->repeat(c->src, count, &input);
+}
+
+static uint64_t check_alltoall(const struct bench_case *c, unsigned seed) {
+    return count_unlike_parts(c, seed, c->count * (size_t)shmem_my_pe());
+}
+
+static int call_alltoall(struct bench_case *c) {
+    return shmemx_alltoall_ex(SHMEM_TEAM_WORLD, c->dest, c->src, c->count * shmemx_dtype_size(c->dtype),
+                              c->device->stream, &c->tuning, &c->ran);
+}
+
+const struct bench_operation bench_alltoall = {
+    .name = "alltoall",
+    .summary = "shmemx_alltoall",
+    .plan = plan_alltoall,
+    .fill_input = fill_alltoall,
+    .count_wrong = check_alltoall,
+    .call = call_alltoall,
+    .call_nccl = bench_call_nccl_alltoall,
 };

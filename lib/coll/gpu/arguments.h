@@ -38,12 +38,15 @@ struct isomem_general_arguments {
     struct isomem_launch launch;
 };
 
-struct isomem_broadcast_arguments {
+/* Broadcast and alltoall. */
+struct isomem_move_arguments {
     char *dest;
     const char *src;
-    uint64_t bytes;
-    uint32_t chunk;
-    int32_t root;
+    uint64_t bytes; /* of an alltoall's part */
+    uint32_t chunk; /* if it is staged */
+    int16_t root;
+    uint16_t swaps_offers;
+    const char *offered_src, *offered_dest; /* where peers can reach them, or null */
     struct isomem_launch launch;
 };
 

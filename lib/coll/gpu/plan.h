@@ -71,6 +71,7 @@ extern const struct isomem_spanning {
     /* An allreduce, a reduce-scatter or an allgather, from a plan that has only been started. */
     int (*chunks)(const struct isomem_plan *plan, enum isomem_collective collective, shmemx_algorithm_t *ran);
     int (*alltoallv)(const struct isomem_plan *plan, const struct isomem_alltoallv *exchange);
+    int (*alltoall)(const struct isomem_plan *plan);
     int (*broadcast)(const struct isomem_plan *plan);
     /* Any call, which the team's thread then carries out on the CPU. */
     int (*whole)(const char *call, struct isomem_team *team, cudaStream_t stream,

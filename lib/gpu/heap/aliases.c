@@ -147,6 +147,12 @@ char *isomem_alias_of(const struct isomem_team *team, const void *address, size_
     return second;
 }
 
+char *isomem_address_for_peers(const struct isomem_team *team, const void *address, size_t bytes, bool is_mapped) {
+    const uintptr_t reach = (uintptr_t)1 << 46;
+    char *found = is_mapped ? (char *)address : isomem_alias_of(team, address, bytes);
+    return (uintptr_t)found - (uintptr_t)team->gpu->view.header + reach < 2 * reach ? found : NULL;
+}
+
 static void discard(struct isomem_aliases *aliases) {
     if (aliases->ranges)
         isomem_allocator_destroy(aliases->ranges);

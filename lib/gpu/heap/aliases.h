@@ -45,5 +45,9 @@ void isomem_aliases_remove(const struct isomem_shareable *memory);
 /* The second address of these bytes, if every peer has mapped them; else null. */
 char *isomem_alias_of(const struct isomem_team *team, const void *address, size_t bytes);
 
+/* Where peers can reach these bytes: at their own address if `is_mapped`, or else at their alias. Null if there is
+ * none, or if its distance from the scratch does not fit the 48 bits in which kernels pass it; as a rule any does. */
+char *isomem_address_for_peers(const struct isomem_team *team, const void *address, size_t bytes, bool is_mapped);
+
 /* The thread that serves the peers, until `is_stopping`. Its argument is the struct isomem_aliases. */
 void *isomem_aliases_serve(void *aliases);
