@@ -165,6 +165,9 @@ int isomem_gemm_run_gathering(const struct isomem_gemm *gemm) {
     int code = plan_tiles(gemm, product, &blocks);
     if (code || (product->in.mapped && (code = map_operand(gather->call, &arguments.gather.own_map, &own, gemm->k))))
         return code;
+    /* The first strip needs every row, and a narrow one takes them faster than they come. */
+    product->order.strip =
+        (uint32_t)isomem_clamp(product->order.strip, gemm->limits->gathering_least_strip, UINT32_MAX);
     product->order.first =
         isomem_pieces((uint32_t)gather->team->my_rank * gemm->part_rows, product->order.height * ISOMEM_TILE_ROWS) %
         product->order.stacks;
