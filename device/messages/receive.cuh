@@ -20,7 +20,8 @@ ISOMEM_DEVICE void isomem_relay_credit(isomem_task &task, uint64_t credit) {
 }
 
 // It needs no fence: every value that was read from the slot has been stored since. The sentinels that go back into a
-// slot for packets are vouched for only by the next step's credit.
+// slot for packets are vouched for only by the next step's credit. That step is another message's, since one in packets
+// takes only one, and a fence lies between messages.
 ISOMEM_DEVICE void isomem_credit_step(isomem_task &task, bool is_local) {
     isomem_sync_warp(~0u);
     task.state.steps++;

@@ -27,16 +27,10 @@ ISOMEM_DEVICE void isomem_post_header(isomem_task &task, const isomem_message &m
     task.state.steps++;
 }
 
-// The steps of a message that need no word from its receiver.
-ISOMEM_DEVICE int isomem_window_of(const isomem_message &message) {
-    return message.in_packets ? ISOMEM_RING_PACKET_STEPS : ISOMEM_RING_SLOTS;
-}
-
 // Whether the ring has room for the next step. The receiver's size is compared while its announcement can still be
 // there.
-ISOMEM_DEVICE bool isomem_has_credit(isomem_task &task, const isomem_message &message, uint64_t credit) {
-    const int slots = isomem_window_of(message);
-    if (task.state.pieces <= (uint64_t)slots &&
+ISOMEM_DEVICE bool isomem_has_credit(isomem_task &task, const isomem_message &message, uint64_t credit, int slots) {
+    if (task.state.pieces <= ISOMEM_RING_SLOTS &&
         isomem_ring_disagrees(credit, task.step() - (uint32_t)task.state.pieces, message.bytes))
         return task.fail(ISOMEM_FAULT_MISMATCH, isomem_ring_value(credit)), false;
     if (isomem_ring_lead(credit, task.step()) <= -slots)
@@ -54,7 +48,8 @@ ISOMEM_DEVICE void isomem_request_packets(const isomem_task &task, const isomem_
 // Only whole aligned vectors are unrolled: a short message spends much of its time fetching instructions.
 ISOMEM_DEVICE bool isomem_send_packets(isomem_task &task, const isomem_message &message,
                                        const isomem_task::Packets &values, uint64_t credit) {
-    if (!isomem_has_credit(task, message, credit))
+    // The slot of the last step that has a credit may not show its sentinels yet.
+    if (!isomem_has_credit(task, message, credit, ISOMEM_RING_PACKET_SLOTS - 1))
         return false;
     const isomem_buffer<> from = task.piece(message);
     isomem_vector *slot = (isomem_vector *)isomem_ring_packets(&task.inboxes.local.rings, task.theirs(), task.step());
@@ -78,7 +73,7 @@ ISOMEM_DEVICE bool isomem_send_packets(isomem_task &task, const isomem_message &
 }
 
 ISOMEM_DEVICE bool isomem_send_slot(isomem_task &task, const isomem_message &message) {
-    if (!isomem_has_credit(task, message, task.poll(&task.mine()->credit)))
+    if (!isomem_has_credit(task, message, task.poll(&task.mine()->credit), ISOMEM_RING_SLOTS))
         return false;
     const char *from = message.buffer + task.position(message);
     if (task.is_local()) {
@@ -135,7 +130,7 @@ ISOMEM_DEVICE isomem_progress_made isomem_advance_send(isomem_task &task, const 
         return ISOMEM_MOVED;
     }
     // The first ring answers for the message. One that needed a credit of this message has had the receiver's word.
-    if (message.is_buffered || task.index || task.state.pieces > (uint64_t)isomem_window_of(message))
+    if (message.is_buffered || task.index || task.state.pieces > ISOMEM_RING_SLOTS)
         return ISOMEM_ENDED;
     const uint64_t credit = task.poll(&task.mine()->credit);
     const uint32_t first = task.step() - (uint32_t)task.state.pieces;

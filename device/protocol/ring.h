@@ -13,10 +13,6 @@
 #define ISOMEM_RING_PACKET_SLOTS 4    /* and as many headers */
 #define ISOMEM_RING_PACKET_BYTES 4096 /* in a slot, at most */
 
-/* The steps of packets that a sender can be ahead. The slot of the last that has a credit may not show its sentinels
- * yet. */
-#define ISOMEM_RING_PACKET_STEPS (ISOMEM_RING_PACKET_SLOTS - 1)
-
 /* What the PE at the other end writes. The slots follow, and then, between the GPUs of one machine, those for packets.
  */
 struct isomem_ring {

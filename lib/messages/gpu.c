@@ -30,8 +30,8 @@ static size_t rings_in_block(const struct isomem_sharing *sharing) {
     return (size_t)sharing->resident_threads / WARP / 2;
 }
 
-/* A message goes in packets if two steps on a grid that needs no gate take it; more steps are slower than a fence. It
- * uses as many rings as get a piece that is worth a warp's turn. */
+/* A message keeps to the rings of a grid that needs no gate, if those take it in one step: as packets, or else in their
+ * slots. It uses as many rings as get a piece that is worth a warp's turn. */
 static struct isomem_message cut_up(const struct isomem_message_list *list, const listed *message) {
     const struct isomem_team *team = list->team;
     const struct isomem_sharing *sharing = &team->gpu->sharing;
@@ -40,10 +40,11 @@ static struct isomem_message cut_up(const struct isomem_message_list *list, cons
     const struct isomem_rings *rings = is_local ? &inboxes->local.rings : &inboxes->remote.rings;
     const size_t few =
         isomem_smaller(rings->count, (size_t)isomem_ungated_blocks(sharing->sms) * rings_in_block(sharing));
-    const bool in_packets = is_local && message->bytes <= 2 * few * rings->packet_bytes;
-    const size_t most = in_packets ? few : rings->count, share = isomem_divide_up(message->bytes, most);
-    const bool is_long = is_local && !in_packets && share > (size_t)ISOMEM_RING_SLOTS * rings->slot_bytes;
+    const bool in_packets = is_local && message->bytes <= few * rings->packet_bytes;
     const size_t slot = in_packets ? rings->packet_bytes : rings->slot_bytes;
+    const size_t most = is_local && message->bytes <= few * slot ? few : rings->count;
+    const size_t share = isomem_divide_up(message->bytes, most);
+    const bool is_long = is_local && !in_packets && share > (size_t)ISOMEM_RING_SLOTS * slot;
     const size_t least = is_local ? isomem_smaller(team->gpu->profile->least_piece, slot) : slot;
     const size_t steps = isomem_clamp(isomem_divide_up(share, slot), 1, SIZE_MAX);
     const size_t piece = isomem_clamp(isomem_round_up(isomem_divide_up(share, steps), ISOMEM_PIECE_UNIT), least, slot);

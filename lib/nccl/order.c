@@ -22,48 +22,77 @@ ncclResult_t nccl_order_open(const char *call, struct nccl_order *order) {
 void nccl_order_close(struct nccl_order *order) {
     if (order->last)
         nccl_driver.cuEventDestroy(order->last);
-    free(order->ends);
+    for (int index = 0; index < NCCL_MOST_CAPTURES; index++)
+        free(order->latest[index].ends);
+}
+
+static struct nccl_capture *capture_of(struct nccl_order *order, uint64_t id) {
+    for (unsigned index = 0; index < order->captures && index < NCCL_MOST_CAPTURES; index++)
+        if (order->latest[index].id == id)
+            return &order->latest[index];
+    struct nccl_capture *oldest = &order->latest[order->captures++ % NCCL_MOST_CAPTURES];
+    *oldest = (struct nccl_capture){.id = id, .ends = oldest->ends};
+    return oldest;
 }
 
 static ncclResult_t before(const char *call, struct nccl_order *order, cudaStream_t stream, const struct place *place) {
     if (!place->is_captured)
-        return order->was_captured ? NCCL_CUDA(call, cuStreamWaitEvent, stream, order->last, 0) : ncclSuccess;
-    if (order->record && order->capture == place->capture)
-        return stream == order->stream ? ncclSuccess
-                                       : NCCL_CUDA(call, cuStreamUpdateCaptureDependencies, stream, order->ends,
-                                                   order->nends, NCCL_ADD_DEPENDENCIES);
-    order->was_captured = true, order->record = NULL, order->nends = 0;
-    return NCCL_CUDA(call, cuStreamWaitEvent, stream, order->last, NCCL_EVENT_OUTSIDE_GRAPH);
+        return order->captures ? NCCL_CUDA(call, cuStreamWaitEvent, stream, order->last, 0) : ncclSuccess;
+    const struct nccl_capture *capture = capture_of(order, place->capture);
+    if (!capture->record)
+        return NCCL_CUDA(call, cuStreamWaitEvent, stream, order->last, NCCL_EVENT_OUTSIDE_GRAPH);
+    return stream == capture->stream ? ncclSuccess
+                                     : NCCL_CUDA(call, cuStreamUpdateCaptureDependencies, stream, capture->ends,
+                                                 capture->nends, NCCL_ADD_DEPENDENCIES);
 }
 
-/* A record for each call would stand between every two kernels. So there is one, off the stream, whose edges move. */
-static ncclResult_t move_record(const char *call, struct nccl_order *order, const struct place *place) {
-    nccl_node *ends = realloc(order->ends, (order->nends + place->count + 1) * sizeof *ends);
+static bool is_among(nccl_node node, const nccl_node *nodes, size_t count) {
+    while (count && nodes[count - 1] != node)
+        count--;
+    return count;
+}
+
+/* A record for each call would stand between every two kernels. So there is one, off the stream, whose edges move. A
+ * graph that allocates memory lets no edge be removed, and there the old ones stay. */
+static ncclResult_t move_record(const char *call, struct nccl_capture *capture, nccl_event last,
+                                const struct place *place) {
+    const size_t nold = capture->nends;
+    nccl_node *ends = realloc(capture->ends, (nold + place->count + 1) * sizeof *ends);
     if (!ends)
         return nccl_out_of_memory(call);
-    order->ends = ends;
-    const size_t nold = order->nends;
-    memcpy(ends + nold, place->nodes, place->count * sizeof *ends); /* the driver's array lasts until its next call */
+    capture->ends = ends;
+    nccl_node *const now =
+        memcpy(ends + nold, place->nodes, place->count * sizeof *ends); /* the driver reuses its own */
     ncclResult_t result =
-        order->record ? ncclSuccess
-                      : NCCL_CUDA(call, cuGraphAddEventRecordNode, &order->record, place->graph, NULL, 0, order->last);
-    for (size_t index = 0; index < nold + place->count && !result; index++)
-        result = index < nold
-                     ? NCCL_CUDA(call, cuGraphRemoveDependencies, place->graph, ends + index, &order->record, 1)
-                     : NCCL_CUDA(call, cuGraphAddDependencies, place->graph, ends + index, &order->record, 1);
-    memmove(ends, ends + nold, place->count * sizeof *ends);
-    order->nends = place->count;
-    return result;
+        capture->record ? ncclSuccess
+                        : NCCL_CUDA(call, cuGraphAddEventRecordNode, &capture->record, place->graph, NULL, 0, last);
+    for (size_t index = 0; index < place->count && !result; index++)
+        if (!is_among(now[index], ends, nold))
+            result = NCCL_CUDA(call, cuGraphAddDependencies, place->graph, now + index, &capture->record, 1);
+    if (result)
+        return result;
+    size_t kept = 0;
+    for (size_t index = 0; index < nold; index++) {
+        if (is_among(ends[index], now, place->count))
+            continue;
+        capture->keeps_edges = capture->keeps_edges ||
+                               nccl_driver.cuGraphRemoveDependencies(place->graph, ends + index, &capture->record, 1);
+        if (capture->keeps_edges)
+            ends[kept++] = ends[index];
+    }
+    memmove(ends + kept, now, place->count * sizeof *ends);
+    capture->nends = kept + place->count;
+    return ncclSuccess;
 }
 
 static ncclResult_t after(const char *call, struct nccl_order *order, cudaStream_t stream, const struct place *place) {
     if (place->is_captured) {
-        order->capture = place->capture, order->stream = stream;
-        return move_record(call, order, place);
+        struct nccl_capture *capture = capture_of(order, place->capture);
+        capture->stream = stream;
+        return move_record(call, capture, order->last, place);
     }
-    /* Until there is a graph, a send need not start after a receive in another stream. The event must follow both. */
-    const ncclResult_t result =
-        order->was_captured ? ncclSuccess : NCCL_CUDA(call, cuStreamWaitEvent, stream, order->last, 0);
+    /* A send may have started beside a receive in another stream. The event must follow both. */
+    const ncclResult_t result = NCCL_CUDA(call, cuStreamWaitEvent, stream, order->last, 0);
     return result ? result : NCCL_CUDA(call, cuEventRecord, order->last, stream);
 }
 

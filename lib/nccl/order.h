@@ -2,16 +2,19 @@
 #pragma once
 #include "driver.h"
 
+enum { NCCL_MOST_CAPTURES = 8 }; /* that use one communicator at the same time */
+
 struct nccl_order {
     nccl_event last;   /* follows every call that has been started; null if the program keeps the order itself */
-    bool was_captured; /* so `last` may come from a replay */
-
-    /* Of the latest capture. */
-    uint64_t capture;
-    cudaStream_t stream;
-    nccl_node record; /* of `last` */
-    nccl_node *ends;  /* what `record` follows */
-    size_t nends;
+    unsigned captures; /* so far. After the first, `last` may come from a replay */
+    struct nccl_capture {
+        uint64_t id;
+        cudaStream_t stream; /* of its latest call */
+        nccl_node record;    /* of `last`; null until its first call is in */
+        nccl_node *ends;     /* what `record` follows */
+        size_t nends;
+        bool keeps_edges;
+    } latest[NCCL_MOST_CAPTURES];
 };
 
 struct nccl_comm;

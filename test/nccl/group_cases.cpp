@@ -161,6 +161,26 @@ TEST_CASE(groups, replays_and_eager_calls_keep_their_order, 2) {
     OK(ncclCommDestroy(comm));
 }
 
+// The driver lets nobody remove an edge of such a graph. The shim has no such allocations.
+#ifndef ISOMEM_TEST_ON_SHIM
+TEST_CASE(groups, a_graph_that_allocates, 1) {
+    ncclComm_t comm = make_comm();
+    const Ints mine(few, of_rank(me)), got(few);
+    cudaGraphExec_t graph = capture([&] {
+        void *sum = nullptr;
+        CUDA_OK(cudaMallocAsync(&sum, few * sizeof(int), stream));
+        OK(ncclAllReduce(mine, sum, few, ncclInt32, ncclSum, comm, stream));
+        OK(ncclAllReduce(sum, sum, few, ncclInt32, ncclMax, comm, stream));
+        OK(ncclAllReduce(sum, got, few, ncclInt32, ncclMin, comm, stream));
+        CUDA_OK(cudaFreeAsync(sum, stream));
+    });
+    CUDA_OK(cudaGraphLaunch(graph, stream));
+    REQUIRE(got.are(sum_at));
+    CUDA_OK(cudaGraphExecDestroy(graph));
+    OK(ncclCommDestroy(comm));
+}
+#endif
+
 TEST_CASE(groups, errors, 1) {
     ncclComm_t comm = make_comm();
     const Ints mine(few, of_rank(me)), sum(few);
