@@ -3,7 +3,7 @@
 #define ISOMEM_DEVICE_NORM_LAYOUT_H
 
 #include "../protocol/layout.h"
-#include <shmem/norm_types.h>
+#include "../protocol/scales.h"
 
 enum {
     ISOMEM_NORM_MOST_THREADS = 1024, /* which holds a thread to 64 registers */
@@ -13,10 +13,6 @@ enum {
     ISOMEM_NORM_SEGMENT = 32,        /* vectors whose squares are summed first: one for each lane of a warp */
     ISOMEM_NORM_MOST_SEGMENTS = SHMEMX_NORM_MAX_HIDDEN * 4 / 16 / ISOMEM_NORM_SEGMENT,
 };
-
-/* A scale is the greater of a magnitude and the first, over the second, which is e4m3's largest value. */
-#define ISOMEM_LEAST_MAGNITUDE 1e-10f
-#define ISOMEM_E4M3_LARGEST 448.0f
 
 /* What becomes of the rows once they are summed. Any pointer but the weight may be null. */
 struct isomem_norm {
@@ -37,9 +33,5 @@ struct isomem_norm_slices {
     uint32_t columns_in_channel; /* likewise */
     uint32_t pulls;              /* PEs read each other's source */
 };
-
-ISOMEM_ANYWHERE uint32_t isomem_scale_groups(uint32_t hidden) {
-    return (hidden + SHMEMX_SCALE_GROUP - 1) / SHMEMX_SCALE_GROUP;
-}
 
 #endif

@@ -8,7 +8,6 @@
 
 #include "../protocol/call.cuh"
 #include "../protocol/slices.cuh"
-#include "elements.cuh"
 #include "rows.cuh"
 
 // In shared memory. A group uses the two in turn, so one barrier is enough for each reduction. A block has several

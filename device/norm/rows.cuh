@@ -3,8 +3,11 @@
 #define ISOMEM_DEVICE_NORM_ROWS_CUH
 
 #include "../protocol/buffer.cuh"
+#include "../protocol/elements.cuh"
 #include "../protocol/slices.cuh"
-#include "elements.cuh"
+#include "layout.h"
+
+typedef isomem_vector isomem_norm_tile[ISOMEM_NORM_DEPTH];
 
 // With Regular the rows are aligned and made of whole vectors, so that an access has no branch.
 template <bool Regular>

@@ -1,12 +1,10 @@
-// The arithmetic of the norm on one vector of a row, and across a warp.
-#ifndef ISOMEM_DEVICE_NORM_ELEMENTS_CUH
-#define ISOMEM_DEVICE_NORM_ELEMENTS_CUH
+// Arithmetic on one vector of a row, and across a warp.
+#ifndef ISOMEM_DEVICE_PROTOCOL_ELEMENTS_CUH
+#define ISOMEM_DEVICE_PROTOCOL_ELEMENTS_CUH
 
 #include "../base/group.cuh"
-#include "../protocol/sum.cuh"
-#include "layout.h"
-
-typedef isomem_vector isomem_norm_tile[ISOMEM_NORM_DEPTH];
+#include "scales.h"
+#include "sum.cuh"
 
 // Every lane gets combine() of the values of its run of Lanes lanes, always paired in the same way.
 template <int Lanes, class Combine>
