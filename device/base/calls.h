@@ -77,7 +77,12 @@ struct isomem_signature {
     X(SPLIT_BY_COLOR, "split", NO_FIELDS) \
     X(ACTIVE_SET, "active set", NO_FIELDS) \
     X(FINALIZE, "finalize", NO_FIELDS) \
-    X(SET_UP, "set-up", NO_FIELDS) /* a step within some call: `src` is a hash of its name, and `count` the bytes */
+    X(SET_UP, "set-up", NO_FIELDS) /* a step within some call: `src` is a hash of its name, and `count` the bytes */ \
+    X(MOE_ROUTE, "shmemx_moe_route", NUMBER("router", count), LAUNCH) \
+    X(MOE_DISPATCH_ROUTED, "shmemx_moe_dispatch_routed", NUMBER("router", count), DTYPE, \
+      CHOICE("quantization", op, 0, 1, "none|groups"), LAUNCH) \
+    X(MOE_COMBINE_ROUTED, "shmemx_moe_combine_routed", NUMBER("router", count), DTYPE, LAUNCH) \
+    X(MOE_COMBINE_BACKWARD, "shmemx_moe_combine_backward", NUMBER("router", count), DTYPE, LAUNCH)
 
 enum isomem_collective {
     ISOMEM_NO_COLLECTIVE,

@@ -5,7 +5,7 @@
 #define ISOMEM_DEVICE_MOE_COMBINE_CUH
 
 #include "../base/formats.cuh"
-#include "plan.cuh"
+#include "follow.cuh"
 
 struct isomem_moe_term {
     const char *row;
@@ -14,10 +14,12 @@ struct isomem_moe_term {
 };
 
 // One lane's part of a sum. With Wide, partial sums and the result are fp32. A wide partial sum is kept as the low
-// halves of all its vectors and then the high halves, so that a warp's accesses are contiguous.
-template <bool Wide, bool Aligned>
+// halves of all its vectors and then the high halves, so that a warp's accesses are contiguous. With Single, the
+// results are fp32 already, so a vector has four elements.
+template <bool Wide, bool Aligned, bool Single = false>
 struct isomem_moe_sum {
     static constexpr int DEPTH = 4;
+    static constexpr uint32_t ELEMENT_BYTES = Single ? 4 : 2, WIDENING = Wide ? 2 : 1;
     typedef isomem_moe_cut<DEPTH, Aligned> Cut;
     typedef isomem_vector Vectors[DEPTH];
 
@@ -41,7 +43,13 @@ struct isomem_moe_sum {
     }
 
     ISOMEM_DEVICE void add(const Vectors &values, float weight) {
-        if (bfloat16)
+        if constexpr (Single) {
+            ISOMEM_UNROLL
+            for (int i = 0; i < 4 * DEPTH; i++) {
+                const float value = isomem_bit_cast<isomem_lanes<float>>(values[i / 4]).at[i % 4];
+                at[i / 4][i % 4] = isomem_add(at[i / 4][i % 4], isomem_multiply(value, weight));
+            }
+        } else if (bfloat16)
             add_as<isomem_bf16>(values, weight);
         else
             add_as<isomem_f16>(values, weight);
@@ -98,10 +106,10 @@ struct isomem_moe_sum {
         for (int i = 0; i < DEPTH; i++) {
             if (!lane.has(i))
                 continue;
-            if (!Wide)
+            if (!Wide && !Single)
                 store(lane.index(i), 0u, narrow(i));
             ISOMEM_UNROLL
-            for (int k = 0; Wide && k < 8; k += 4)
+            for (int k = 0; k < (Wide ? 8 : Single ? 4 : 0); k += 4)
                 store(lane.index(i), k / 4u,
                       isomem_bit_cast<isomem_vector>(
                           isomem_lanes<float>{{at[i][k], at[i][k + 1], at[i][k + 2], at[i][k + 3]}}));
@@ -109,30 +117,18 @@ struct isomem_moe_sum {
     }
 };
 
-// Every thread of the call, which has begun.
-template <bool Wide, bool Aligned>
-ISOMEM_DEVICE void isomem_moe_combine(isomem_call &call, isomem_moe_channel channel, const isomem_moe_view &moe,
-                                      const isomem_moe_results &results, isomem_moe_queue &queue) {
-    typedef isomem_moe_sum<Wide, Aligned> Sum;
+// Every thread of the call, once the queue has its shares and the block has the routes of those.
+template <class Sum>
+ISOMEM_DEVICE void isomem_moe_sum_results(isomem_call &call, isomem_moe_channel &channel, const isomem_moe_view &moe,
+                                          const isomem_moe_results &results, isomem_moe_queue &queue,
+                                          typename Sum::Cut cut) {
     const isomem_team_view &team = call.team;
-    const typename Sum::Cut cut(2 * moe.hidden);
     const uint32_t me = team.rank;
-    const uint64_t widening = Wide ? 2 : 1;
+    const uint64_t widening = Sum::WIDENING;
     const auto partial = [&](uint32_t from, uint32_t to, uint32_t token) {
-        return moe.partials + ((from - (from > to)) * moe.max_tokens + token) * (widening * 16 * cut.vectors);
+        return moe.partials + isomem_moe_peer_token(moe, from, to, token) * (widening * 16 * cut.vectors);
     };
     const auto result = [&](const isomem_moe_route &route) { return results.rows + (uint64_t)route.row * cut.bytes; };
-
-    if ((int)threadIdx.x < team.size) {
-        const uint32_t tokens = moe.tokens[threadIdx.x];
-        queue.shares[threadIdx.x] = isomem_moe_share_of(channel, tokens, cut.pieces);
-        if (threadIdx.x == me && tokens != results.count && !call.fault)
-            isomem_moe_refuse(call, "shmemx_moe_combine", "ntokens", results.count, tokens, 0);
-    }
-    if (threadIdx.x == 0)
-        queue.added = 0;
-    if (!isomem_all_well(call, channel.group) || !isomem_meet_peers(call, channel.index == 0, [] {}))
-        return;
 
     isomem_moe_for_each_piece(
         team, moe, queue, isomem_moe_senders::peers, cut.pieces,
@@ -168,7 +164,41 @@ ISOMEM_DEVICE void isomem_moe_combine(isomem_call &call, isomem_moe_channel chan
         if (results.symmetric)
             channel.step(call); // the peers have read this PE's rows
     }
+}
+
+// Every thread of the call, which has begun.
+template <bool Wide, bool Aligned>
+ISOMEM_DEVICE void isomem_moe_combine(isomem_call &call, isomem_moe_channel channel, const isomem_moe_view &moe,
+                                      const isomem_moe_results &results, isomem_moe_queue &queue) {
+    typedef isomem_moe_sum<Wide, Aligned> Sum;
+    const isomem_team_view &team = call.team;
+    const typename Sum::Cut cut(Sum::ELEMENT_BYTES * moe.hidden);
+    if ((int)threadIdx.x < team.size) {
+        const uint32_t tokens = moe.tokens[threadIdx.x];
+        queue.shares[threadIdx.x] = isomem_moe_share_of(channel, tokens, cut.pieces);
+        if ((int)threadIdx.x == team.rank && tokens != results.count && !call.fault)
+            isomem_moe_refuse(call, "ntokens", results.count, tokens, 0);
+    }
+    if (threadIdx.x == 0)
+        queue.added = 0;
+    if (!isomem_all_well(call, channel.group) || !isomem_meet_peers(call, channel.index == 0, [] {}))
+        return;
+    isomem_moe_sum_results<Sum>(call, channel, moe, results, queue, cut);
     channel.close(team);
+}
+
+// The same along a routing. The results never count as symmetric, since each PE has another number of them.
+template <bool Single, bool Aligned>
+ISOMEM_DEVICE void isomem_moe_combine_routed(isomem_moe_follower follower) {
+    typedef isomem_moe_sum<false, Aligned, Single> Sum;
+    const isomem_moe_routed &routed = follower.routed;
+    if (!follower.begin())
+        return;
+    if (follower.first_step())
+        isomem_moe_sum_results<Sum>(follower.call, follower.channel, follower.moe,
+                                    {routed.sums, routed.results, routed.token_count, false}, follower.shared.queue,
+                                    typename Sum::Cut(follower.moe.token_bytes));
+    follower.channel.close(follower.call.team);
 }
 
 #endif

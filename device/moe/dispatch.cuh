@@ -10,26 +10,21 @@ struct isomem_moe_dispatch_shared {
     isomem_moe_plan plan;
 };
 
-// One warp: copies a piece of a token, and with the first piece its scales, to the rows of the slots in `mask`.
-template <int Depth, bool Aligned>
-ISOMEM_DEVICE void isomem_moe_copy_piece(const isomem_team_view &team, const isomem_moe_view &moe,
-                                         isomem_moe_cut<Depth, Aligned> cut, uint32_t piece, const char *token,
-                                         const float *scales, const isomem_moe_route *routes, uint32_t mask) {
+// One warp: copies a piece of a token to row_for(route) of the slots in `mask`, and with the first piece its scales.
+template <int Depth, bool Aligned, class RowFor, class ScalesFor>
+ISOMEM_DEVICE void isomem_moe_copy_piece(const isomem_moe_view &moe, isomem_moe_cut<Depth, Aligned> cut, uint32_t piece,
+                                         const char *token, const float *scales, const isomem_moe_route *routes,
+                                         uint32_t mask, RowFor row_for, ScalesFor scales_for) {
     const auto lane = cut.lane(piece);
     isomem_vector values[Depth];
     lane.load(token, values);
-    for (uint32_t left = mask; left;) {
-        const isomem_moe_route &route = routes[isomem_moe_take_slot(left)];
-        lane.store(isomem_peer(team, moe.rows, (int)route.rank) + (uint64_t)route.row * cut.bytes, values);
-    }
+    for (uint32_t left = mask; left;)
+        lane.store(row_for(routes[isomem_moe_take_slot(left)]), values);
     ISOMEM_NO_UNROLL
     for (uint32_t i = threadIdx.x % ISOMEM_WARP; piece == 0 && i < moe.scale_count; i += ISOMEM_WARP) {
         const uint32_t scale = isomem_load_relaxed_sys((const uint32_t *)scales + i);
-        for (uint32_t left = mask; left;) {
-            const isomem_moe_route &route = routes[isomem_moe_take_slot(left)];
-            uint32_t *row = (uint32_t *)moe.scales + (uint64_t)route.row * moe.scale_count;
-            isomem_store_relaxed_sys(isomem_peer(team, row + i, (int)route.rank), scale);
-        }
+        for (uint32_t left = mask; left;)
+            isomem_store_relaxed_sys((uint32_t *)scales_for(routes[isomem_moe_take_slot(left)]) + i, scale);
     }
 }
 
@@ -43,6 +38,12 @@ ISOMEM_DEVICE void isomem_moe_dispatch(isomem_call &call, isomem_moe_channel cha
     const uint32_t epoch = moe.epochs[channel.index] + 1;
     isomem_moe_queue &queue = shared.queue;
     isomem_moe_plan &plan = shared.plan;
+    const auto row_for = [&](const isomem_moe_route &route) {
+        return isomem_peer(team, moe.rows, (int)route.rank) + (uint64_t)route.row * cut.bytes;
+    };
+    const auto scales_for = [&](const isomem_moe_route &route) {
+        return isomem_peer(team, moe.scales + (uint64_t)route.row * moe.scale_count, (int)route.rank);
+    };
 
     if (!isomem_moe_count(call, moe, batch, plan, mine.first_token))
         return;
@@ -68,8 +69,9 @@ ISOMEM_DEVICE void isomem_moe_dispatch(isomem_call &call, isomem_moe_channel cha
     isomem_moe_for_each_piece(
         team, moe, queue, isomem_moe_senders::me, cut.pieces, [](uint32_t mask) { return mask != 0; },
         [&](isomem_moe_job job, const isomem_moe_route *routes, uint32_t piece) {
-            isomem_moe_copy_piece(team, moe, cut, piece, batch.tokens + (uint64_t)job.token * cut.bytes,
-                                  batch.scales + (uint64_t)job.token * moe.scale_count, routes, job.mask);
+            isomem_moe_copy_piece(moe, cut, piece, batch.tokens + (uint64_t)job.token * cut.bytes,
+                                  batch.scales + (uint64_t)job.token * moe.scale_count, routes, job.mask, row_for,
+                                  scales_for);
         });
     if (channel.step(call))
         isomem_moe_for_each_piece(
@@ -77,8 +79,8 @@ ISOMEM_DEVICE void isomem_moe_dispatch(isomem_call &call, isomem_moe_channel cha
             [](uint32_t mask) { return isomem_moe_several(mask); },
             [&](isomem_moe_job job, const isomem_moe_route *routes, uint32_t piece) {
                 const uint64_t arrived = routes[isomem_moe_take_slot(job.mask)].row;
-                isomem_moe_copy_piece(team, moe, cut, piece, moe.rows + arrived * cut.bytes,
-                                      moe.scales + arrived * moe.scale_count, routes, job.mask);
+                isomem_moe_copy_piece(moe, cut, piece, moe.rows + arrived * cut.bytes,
+                                      moe.scales + arrived * moe.scale_count, routes, job.mask, row_for, scales_for);
             });
     channel.close(team);
 }

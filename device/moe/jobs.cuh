@@ -94,6 +94,11 @@ ISOMEM_DEVICE int isomem_moe_take_slot(uint32_t &mask) {
 
 ISOMEM_DEVICE bool isomem_moe_several(uint32_t mask) { return mask & (mask - 1); }
 
+// The place of a token among the partials of the PE `to`, which has none for itself.
+ISOMEM_DEVICE uint32_t isomem_moe_peer_token(const isomem_moe_view &moe, uint32_t from, uint32_t to, uint32_t token) {
+    return (from - (from > to)) * moe.max_tokens + token;
+}
+
 // Every thread of the block. Warps call work(job, its routes, piece) for the tokens whose mask is wanted. Most of a
 // peer's tokens need nothing, so those that do are first packed into a list, which the warps share evenly.
 template <class Wanted, class Work>

@@ -19,10 +19,10 @@ ISOMEM_DEVICE int64_t isomem_moe_id(const isomem_moe_view &moe, const isomem_moe
     return moe.long_ids ? ((const int64_t *)batch.ids)[i] : ((const int32_t *)batch.ids)[i];
 }
 
-// lib/moe/messages.c has the words for each argument.
-ISOMEM_DEVICE void isomem_moe_refuse(isomem_call &call, const char *name, const char *argument, uint64_t first,
-                                     uint64_t second, uint64_t third) {
-    isomem_report_argument(call.team, ISOMEM_FAULT_INPUT + call.signature.collective, name, argument, first, second,
+// lib/moe/faults.c has the call's name, and the words for each argument.
+ISOMEM_DEVICE void isomem_moe_refuse(isomem_call &call, const char *argument, uint64_t first, uint64_t second,
+                                     uint64_t third) {
+    isomem_report_argument(call.team, ISOMEM_FAULT_INPUT + call.signature.collective, "", argument, first, second,
                            third);
     call.fault = ISOMEM_FAULT_NEIGHBOUR;
 }
@@ -58,7 +58,7 @@ ISOMEM_DEVICE bool isomem_moe_count(isomem_call &call, const isomem_moe_view &mo
         }
     }
     if (bad < slots && !call.fault)
-        isomem_moe_refuse(call, "shmemx_moe_dispatch", "expert_ids", isomem_moe_id(moe, batch, bad),
+        isomem_moe_refuse(call, "expert_ids", isomem_moe_id(moe, batch, bad),
                           (uint64_t)(bad / moe.top_k) << 32 | bad % moe.top_k, moe.experts);
     return isomem_all_well(call, isomem_block_group());
 }
@@ -128,7 +128,7 @@ ISOMEM_DEVICE bool isomem_moe_place_experts(isomem_call &call, const isomem_moe_
         const uint32_t end = start + isomem_moe_rows_of(moe, plan, expert, expert + 1);
         plan.next[expert] += start;
         if (end > moe.max_rows && isomem_moe_is_last_of_pe(&moe, expert))
-            isomem_moe_refuse(call, "shmemx_moe_dispatch", "max_rows", rank, end, moe.max_rows);
+            isomem_moe_refuse(call, "max_rows", rank, end, moe.max_rows);
     }
     return isomem_all_well(call, isomem_block_group());
 }
@@ -156,6 +156,37 @@ ISOMEM_DEVICE uint32_t isomem_moe_mask(const int8_t *ranks, uint32_t top_k, int 
     return mask;
 }
 
+// A tile is a run of this PE's tokens, from `first` on, with a slot for each thread. The next three are called once the
+// block has the tile's experts or ranks.
+ISOMEM_DEVICE uint32_t isomem_moe_row_in_tile(const isomem_moe_plan &plan, int expert) {
+    uint32_t row = plan.next[expert];
+    for (uint32_t earlier = 0; earlier < threadIdx.x; earlier++)
+        row += plan.experts[earlier] == expert;
+    return row;
+}
+
+ISOMEM_DEVICE void isomem_moe_post_route(const isomem_team_view &team, const isomem_moe_view &moe, const int8_t *ranks,
+                                         uint32_t first, int rank, uint32_t row, float weight) {
+    const uint32_t thread = threadIdx.x, top_k = moe.top_k, at = team.rank * moe.max_tokens + first;
+    const uint32_t group = isomem_moe_mask(ranks + (thread - thread % top_k), top_k, rank, false);
+    const auto route = isomem_bit_cast<isomem_vector>(isomem_moe_route{row, weight, (uint32_t)rank, group});
+    isomem_vector *to = (isomem_vector *)moe.routes + (at * top_k + thread);
+    isomem_store_relaxed_sys(to, route);
+    if (rank != team.rank)
+        isomem_store_relaxed_sys(isomem_peer(team, to, rank), route);
+}
+
+ISOMEM_DEVICE void isomem_moe_post_masks(const isomem_team_view &team, const isomem_moe_view &moe, const int8_t *ranks,
+                                         uint32_t first, uint32_t tokens) {
+    const uint32_t at = team.rank * moe.max_tokens + first;
+    for (uint32_t i = threadIdx.x; i < tokens * team.size; i += blockDim.x) {
+        const uint32_t token = i % tokens;
+        const int to = (int)(i / tokens);
+        isomem_store_relaxed_sys(isomem_peer(team, moe.masks + at + token, to),
+                                 isomem_moe_mask(ranks + (size_t)token * moe.top_k, moe.top_k, to, to == team.rank));
+    }
+}
+
 // Writes the routes and masks of the block's tokens, here and on the peers. Two blocks that share a token write the
 // same.
 ISOMEM_DEVICE void isomem_moe_post_routes(const isomem_team_view &team, const isomem_moe_view &moe,
@@ -164,30 +195,15 @@ ISOMEM_DEVICE void isomem_moe_post_routes(const isomem_team_view &team, const is
     const uint32_t tile = blockDim.x / moe.top_k, thread = threadIdx.x, top_k = moe.top_k;
     for (uint32_t first = share.first_token; first < share.end_token; first += tile) {
         const uint32_t tokens = share.end_token - first < tile ? share.end_token - first : tile;
-        const uint32_t at = team.rank * moe.max_tokens + first;
         const bool mine = thread < tokens * top_k;
         const int expert = mine ? (int)isomem_moe_id(moe, batch, first * top_k + thread) : -1;
         const float weight = mine && batch.weights ? batch.weights[first * top_k + thread] : 1.0f;
         const int rank = expert < 0 ? -1 : expert / (int)moe.experts_per_pe;
         plan.experts[thread] = (int16_t)expert, plan.ranks[thread] = (int8_t)rank;
         isomem_sync_block();
-        if (expert >= 0) {
-            uint32_t row = plan.next[expert];
-            for (uint32_t earlier = 0; earlier < thread; earlier++)
-                row += plan.experts[earlier] == expert;
-            const uint32_t group = isomem_moe_mask(plan.ranks + (thread - thread % top_k), top_k, rank, false);
-            const auto route = isomem_bit_cast<isomem_vector>(isomem_moe_route{row, weight, (uint32_t)rank, group});
-            isomem_vector *to = (isomem_vector *)moe.routes + (at * top_k + thread);
-            isomem_store_relaxed_sys(to, route);
-            if (rank != team.rank)
-                isomem_store_relaxed_sys(isomem_peer(team, to, rank), route);
-        }
-        for (uint32_t i = thread; i < tokens * team.size; i += blockDim.x) {
-            const uint32_t token = i % tokens;
-            const int to = (int)(i / tokens);
-            isomem_store_relaxed_sys(isomem_peer(team, moe.masks + at + token, to),
-                                     isomem_moe_mask(plan.ranks + (size_t)token * top_k, top_k, to, to == team.rank));
-        }
+        if (expert >= 0)
+            isomem_moe_post_route(team, moe, plan.ranks, first, rank, isomem_moe_row_in_tile(plan, expert), weight);
+        isomem_moe_post_masks(team, moe, plan.ranks, first, tokens);
         isomem_sync_block();
         if (expert >= 0)
             isomem_add_shared(&plan.next[expert], 1);

@@ -2,14 +2,15 @@
  *
  * Caller: every PE of the team, in the same order as the team's other collectives, one thread at a time. Token counts
  *   may differ between PEs and between calls.
- * Ordering: dispatch and combine only enqueue work, and can be captured in a graph. The next operation in the stream
- *   may overwrite their inputs. A router made with on_host takes SHMEMX_STREAM_HOST, and its calls block.
+ * Ordering: a call with a stream only enqueues work, and can be captured in a graph. The next operation in the stream
+ *   may overwrite its inputs. A router made with on_host takes SHMEMX_STREAM_HOST, and its calls block.
  * Errors: a bad argument is returned, and nothing is written. A bad expert id, too many rows, a mismatch between PEs or
  *   a timeout goes to the error handler and sticks to the team. */
 #ifndef ISOMEM_SHMEM_MOE_H
 #define ISOMEM_SHMEM_MOE_H
 
 #include "collectives.h"
+#include "norm_types.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -17,8 +18,10 @@ extern "C" {
 
 #define SHMEMX_MOE_MAX_EXPERTS 2048
 #define SHMEMX_MOE_MAX_TOP_K 32
+#define SHMEMX_MOE_MAX_PLACES 4096 /* in the team */
 
-/* A router. It holds one routing at a time: that of its latest dispatch. */
+/* A router. It holds one routing at a time, that of its latest dispatch, and the rows that came. With config.routed it
+ * holds neither: the program keeps any number of both, and makes the calls from shmemx_moe_route on. */
 typedef struct shmemx_moe *shmemx_moe_t;
 
 /* The same on every PE. The first four after `size` must be set. */
@@ -37,14 +40,17 @@ typedef struct {
     shmemx_dtype_t id_dtype;     /* int32 or int64 */
     int on_host;                 /* 1: every buffer is host memory, and no GPU is needed */
     int blocks, threads;         /* as in shmemx_options_t */
+    int routed;                  /* 1: each call names its type, and sum_dtype is only the widest that one may */
+    int places;                  /* with routed: for experts on each PE; 0 is ceil(experts / PEs), which is the least */
 } shmemx_moe_config_t;
 #define SHMEMX_MOE_CONFIG_INITIALIZER                                                                                  \
     {                                                                                                                  \
         sizeof(shmemx_moe_config_t), 0, 0, 0, 0, 0, 1, 0, SHMEMX_BFLOAT16, SHMEMX_BFLOAT16, SHMEMX_BFLOAT16,           \
-            SHMEMX_INT32, 0, 0, 0                                                                                      \
+            SHMEMX_INT32, 0, 0, 0, 0, 0                                                                                \
     }
 
-/* Where dispatch delivers. The router owns this memory, and it never moves. */
+/* Where dispatch delivers. The router owns this memory, and it never moves. With config.routed the four arrays are
+ * null. */
 typedef struct {
     size_t size;      /* sizeof this struct; the initializer sets it */
     void *rows;       /* [max_rows][hidden]; on the GPU it is symmetric */
@@ -74,6 +80,67 @@ ISOMEM_EXPORT int shmemx_moe_dispatch(shmemx_moe_t moe, const void *tokens, cons
  * token's row. It may be the router's own rows; if it is symmetric, every PE passes the same. */
 ISOMEM_EXPORT int shmemx_moe_combine(shmemx_moe_t moe, void *dest, const void *expert_rows, size_t ntokens,
                                      cudaStream_t stream);
+
+/* The calls of a router with config.routed. A routing is shmemx_moe_routing_bytes of the program's memory, aligned to 4
+ * bytes and on the side of the other arrays. It may be copied, and needs no release. Every PE passes the routing that
+ * it got from one and the same shmemx_moe_route of this router, with the same ntokens as then.
+ *
+ * Arrays by token have ntokens rows, and arrays by row have nrows, which must be at least the routing's last offset.
+ * Both may differ between PEs, and an array with no rows may be null. None need be symmetric, and none that is written
+ * may overlap another. The type is bfloat16, float16 or, if config.sum_dtype is, float32. */
+
+/* Local. 0 if moe is no such router. */
+ISOMEM_EXPORT size_t shmemx_moe_routing_bytes(shmemx_moe_t moe, size_t ntokens);
+
+typedef struct {
+    size_t size; /* sizeof this struct; the initializer sets it */
+    /* [experts], the same on every PE, and read as the call runs: expert e is at place placement[e] % config.places of
+     * PE placement[e] / config.places. No two share a place. Null puts ceil(experts / PEs) on each PE, in order. */
+    const int32_t *placement;
+    int32_t *loads; /* [experts], or null: takes the rows that the whole team has for each */
+} shmemx_moe_route_options_t;
+#define SHMEMX_MOE_ROUTE_OPTIONS_INITIALIZER                                                                           \
+    { sizeof(shmemx_moe_route_options_t), NULL, NULL }
+
+/* Gives a row to each of expert_ids[ntokens][top_k] but those of -1, in the order of shmemx_moe_dispatch. It writes the
+ * routing, and counts[places] and offsets[places + 1] as in shmemx_moe_buffers_t. Options may be null. */
+ISOMEM_EXPORT int shmemx_moe_route(shmemx_moe_t moe, void *routing, int32_t *counts, int32_t *offsets,
+                                   const void *expert_ids, size_t ntokens, cudaStream_t stream);
+ISOMEM_EXPORT int shmemx_moe_route_ex(shmemx_moe_t moe, void *routing, int32_t *counts, int32_t *offsets,
+                                      const void *expert_ids, size_t ntokens, cudaStream_t stream,
+                                      const shmemx_moe_route_options_t *options);
+
+typedef struct {
+    size_t size;               /* sizeof this struct; the initializer sets it */
+    const float *token_scales; /* [ntokens][config.scales], for tokens that are fp8 already */
+    float *row_scales;         /* takes those by row, or the (hidden + 127) / 128 that quantization gives a row */
+    shmemx_quantization_t quantization; /* SHMEMX_QUANTIZE_GROUPS makes the rows e4m3 before they are sent */
+    int keep_spare_rows;                /* 1: the rows from the last offset on are not written */
+} shmemx_moe_dispatch_options_t;
+#define SHMEMX_MOE_DISPATCH_OPTIONS_INITIALIZER                                                                        \
+    { sizeof(shmemx_moe_dispatch_options_t), NULL, NULL, SHMEMX_QUANTIZE_NONE, 0 }
+
+/* Copies each token to its rows. A row with no token gets zeros, and so do its scales. The type may be fp8 too.
+ * The gradient of the tokens is shmemx_moe_combine_routed of that of the rows, with null weights. */
+ISOMEM_EXPORT int shmemx_moe_dispatch_routed(shmemx_moe_t moe, const void *routing, void *rows, size_t nrows,
+                                             const void *tokens, size_t ntokens, shmemx_dtype_t dtype,
+                                             cudaStream_t stream);
+ISOMEM_EXPORT int shmemx_moe_dispatch_routed_ex(shmemx_moe_t moe, const void *routing, void *rows, size_t nrows,
+                                                const void *tokens, size_t ntokens, shmemx_dtype_t dtype,
+                                                cudaStream_t stream, const shmemx_moe_dispatch_options_t *options);
+
+/* As shmemx_moe_combine, with dtype for results, partial sums and dest. weights is [ntokens][top_k], or null for ones.
+ */
+ISOMEM_EXPORT int shmemx_moe_combine_routed(shmemx_moe_t moe, const void *routing, void *dest, size_t ntokens,
+                                            const void *expert_rows, size_t nrows, const float *weights,
+                                            shmemx_dtype_t dtype, cudaStream_t stream);
+
+/* The gradients of that call's expert_rows and weights, from the gradient of its dest. A row with no token and a slot
+ * with no expert get zeros. With null weights only the first is needed, and shmemx_moe_dispatch_routed gives that. */
+ISOMEM_EXPORT int shmemx_moe_combine_backward(shmemx_moe_t moe, const void *routing, void *row_gradients,
+                                              float *weight_gradients, const void *dest_gradients, size_t ntokens,
+                                              const void *expert_rows, size_t nrows, const float *weights,
+                                              shmemx_dtype_t dtype, cudaStream_t stream);
 
 /* Waits for this PE's GPU work, and releases the router; null does nothing. It works on a team with an error too.
  * Destroying the team releases the routers that are left. */

@@ -3,6 +3,7 @@
 
 #include "core/tagged.h"
 #include "device/base/types.h"
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdlib.h>
 
@@ -11,6 +12,7 @@
 enum { MAX_HIDDEN = 1 << 20, MAX_ROW_ALIGNMENT = 4096, LEAST_PIECE = 1024, BUFFER_ALIGNMENT = 256 };
 
 _Static_assert(SHMEMX_MOE_MAX_EXPERTS == ISOMEM_MOE_MAX_EXPERTS, "the kernels count experts in shared memory");
+_Static_assert(SHMEMX_MOE_MAX_PLACES == ISOMEM_MOE_MAX_PLACES, "and list the places there");
 
 struct field {
     const char *name;
@@ -35,6 +37,8 @@ static const struct field fields[] = {
     FIELD(on_host, 0, 1),
     FIELD(blocks, 0, UINT16_MAX),
     FIELD(threads, 0, ISOMEM_MOE_MAX_THREADS),
+    FIELD(routed, 0, 1),
+    FIELD(places, 0, SHMEMX_MOE_MAX_PLACES),
 };
 static const struct field *const fields_end = fields + sizeof fields / sizeof *fields;
 
@@ -73,6 +77,24 @@ static int check_fields(const char *call, const shmemx_moe_config_t *config) {
     return SHMEMX_SUCCESS;
 }
 
+static int choose_places(const char *call, shmemx_moe_config_t *config, int pes, int experts_per_pe) {
+    if (!config->routed)
+        return config->places
+                   ? isomem_fail(INVALID, call, "config.places is %d, allowed 0 without config.routed", config->places)
+                   : SHMEMX_SUCCESS;
+    config->places = config->places ? config->places : experts_per_pe;
+    if (config->places < experts_per_pe || config->places > SHMEMX_MOE_MAX_PLACES / pes)
+        return isomem_fail(INVALID, call, "config.places is %d, allowed %d..%d with these experts and PEs",
+                           config->places, experts_per_pe, SHMEMX_MOE_MAX_PLACES / pes);
+    return SHMEMX_SUCCESS;
+}
+
+/* Seldom a value that other memory starts with, and never 0. */
+static uint32_t new_key(int pe) {
+    static _Atomic uint32_t routers;
+    return isomem_moe_digest(++routers, (uint32_t)pe) | 1U << 31;
+}
+
 int isomem_moe_configure(const char *call, struct shmemx_moe *moe, const shmemx_moe_config_t *given) {
     shmemx_moe_config_t *config = &moe->config;
     *config = (shmemx_moe_config_t)SHMEMX_MOE_CONFIG_INITIALIZER;
@@ -82,7 +104,10 @@ int isomem_moe_configure(const char *call, struct shmemx_moe *moe, const shmemx_
 
     /* Rows and pieces of rows are counted in 31 bits. */
     const int64_t pes = moe->team->size, experts_per_pe = (config->experts + pes - 1) / pes;
-    const int64_t padding = experts_per_pe * (config->row_alignment - 1), pieces = config->hidden / LEAST_PIECE + 1;
+    if ((code = choose_places(call, config, (int)pes, (int)experts_per_pe)))
+        return code;
+    const int64_t padding = (config->routed ? config->places : experts_per_pe) * (config->row_alignment - 1);
+    const int64_t pieces = config->hidden / LEAST_PIECE + 1;
     const int64_t most_tokens = (INT32_MAX - padding) / (pes * config->top_k > pieces ? pes * config->top_k : pieces);
     if (config->max_tokens > most_tokens)
         return isomem_fail(INVALID, call, "config.max_tokens is %d, allowed 1..%d with these PEs, top_k and hidden",
@@ -104,6 +129,8 @@ int isomem_moe_configure(const char *call, struct shmemx_moe *moe, const shmemx_
         .long_ids = config->id_dtype == SHMEMX_INT64,
         .bfloat16 = config->expert_dtype == SHMEMX_BFLOAT16,
     };
+    moe->staging = (struct isomem_moe_staging){
+        .key = new_key(moe->team->my_rank), .places = (uint32_t)config->places, .pes = (uint32_t)pes};
     return SHMEMX_SUCCESS;
 }
 
@@ -130,21 +157,35 @@ static void *take(const struct shmemx_moe *moe, size_t *used, size_t bytes) {
     return start;
 }
 
+static void lay_out_staging(struct shmemx_moe *moe, size_t *used) {
+    struct isomem_moe_staging *staging = &moe->staging;
+    const struct isomem_moe_view *view = &moe->view;
+    const size_t groups = isomem_scale_groups(view->hidden), pes = staging->pes;
+    const size_t scales = groups > view->scale_count ? groups : view->scale_count;
+    staging->stamps = take(moe, used, (size_t)moe->config.blocks * pes * sizeof *staging->stamps);
+    staging->scales = take(moe, used, (pes - 1) * view->max_tokens * scales * sizeof *staging->scales);
+    staging->dots = take(moe, used, (size_t)view->max_tokens * view->top_k * sizeof *staging->dots);
+}
+
 size_t isomem_moe_lay_out(struct shmemx_moe *moe, size_t *zeroed) {
     struct isomem_moe_view *view = &moe->view;
-    const size_t pes = (size_t)moe->team->size, tokens = pes * view->max_tokens, rows = view->max_rows;
-    const size_t partial_bytes = (view->hidden + 7UL) / 8 * 8 * shmemx_dtype_size(moe->config.sum_dtype);
+    const shmemx_moe_config_t *config = &moe->config;
+    const size_t pes = (size_t)moe->team->size, tokens = pes * view->max_tokens;
+    const size_t own = !config->routed, rows = own * view->max_rows;
+    const size_t partial_bytes = (view->hidden + 7UL) / 8 * 8 * shmemx_dtype_size(config->sum_dtype);
     size_t used = 0;
-    view->epochs = take(moe, &used, (size_t)moe->config.blocks * sizeof *view->epochs);
+    view->epochs = take(moe, &used, (config->on_host ? 1 : (size_t)config->blocks) * sizeof *view->epochs);
     view->tokens = take(moe, &used, pes * sizeof *view->tokens);
     view->inbox = take(moe, &used, pes * (view->experts + 1) * sizeof *view->inbox);
-    view->counts = take(moe, &used, view->experts_per_pe * sizeof *view->counts);
-    view->offsets = take(moe, &used, (view->experts_per_pe + 1) * sizeof *view->offsets);
+    view->counts = take(moe, &used, own * view->experts_per_pe * sizeof *view->counts);
+    view->offsets = take(moe, &used, own * (view->experts_per_pe + 1) * sizeof *view->offsets);
     *zeroed = used;
     view->masks = take(moe, &used, tokens * sizeof *view->masks);
     view->routes = take(moe, &used, tokens * view->top_k * sizeof *view->routes);
-    view->partials = take(moe, &used, moe->config.on_host ? 0 : (tokens - view->max_tokens) * partial_bytes);
+    view->partials = take(moe, &used, config->on_host ? 0 : (tokens - view->max_tokens) * partial_bytes);
     view->scales = take(moe, &used, rows * view->scale_count * sizeof *view->scales);
     view->rows = take(moe, &used, rows * view->token_bytes);
+    if (config->routed && !config->on_host)
+        lay_out_staging(moe, &used);
     return used;
 }

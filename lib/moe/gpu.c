@@ -14,6 +14,20 @@ ISOMEM_USE_KERNEL(moe, moe_combine);
 ISOMEM_USE_KERNEL(moe, moe_combine_ragged);
 ISOMEM_USE_KERNEL(moe, moe_combine_wide);
 ISOMEM_USE_KERNEL(moe, moe_combine_wide_ragged);
+ISOMEM_USE_KERNEL(moe, moe_route);
+
+/* For calls that follow a routing: kernel_NAME[whether it is the ragged one]. */
+#define USE_KERNELS(name)                                                                                              \
+    static cu_function kernel_##name[2];                                                                               \
+    ISOMEM_ADD_KERNEL(moe, moe_##name, &kernel_##name[0], 1);                                                          \
+    ISOMEM_ADD_KERNEL(moe, moe_##name##_ragged, &kernel_##name[1], 1)
+USE_KERNELS(copy);
+USE_KERNELS(cast);
+USE_KERNELS(sum_halves);
+USE_KERNELS(sum_floats);
+USE_KERNELS(backward_bf16);
+USE_KERNELS(backward_f16);
+USE_KERNELS(backward_f32);
 
 static int choose_grid(const char *call, struct shmemx_moe *moe) {
     enum { WARP = 32 };
@@ -66,22 +80,18 @@ int isomem_moe_gpu_allocate(const char *call, struct shmemx_moe *moe) {
 }
 
 /* The PEs compared their configurations when they made the router, so its number stands for all of that. */
-static struct isomem_launch launch_of(const struct shmemx_moe *moe, enum isomem_collective collective, uint64_t src) {
-    return (struct isomem_launch){
-        .parts = 1,
-        .signature = {.collective = (uint8_t)collective,
-                      .blocks = (uint16_t)moe->config.blocks,
-                      .threads = (uint16_t)moe->config.threads,
-                      .count = moe->number,
-                      .src = src},
-    };
+static struct isomem_launch launch_of(const struct shmemx_moe *moe, struct isomem_signature signature) {
+    signature.blocks = (uint16_t)moe->config.blocks, signature.threads = (uint16_t)moe->config.threads;
+    signature.count = moe->number;
+    return (struct isomem_launch){.parts = 1, .signature = signature};
 }
 
 int isomem_moe_gpu_dispatch(const char *call, struct shmemx_moe *moe, struct isomem_moe_batch batch,
                             cudaStream_t stream) {
     if (moe->twin)
         return isomem_moe_remote_dispatch(call, moe, batch, stream);
-    struct isomem_dispatch_arguments arguments = {batch, moe->view, launch_of(moe, ISOMEM_COLLECTIVE_MOE_DISPATCH, 0)};
+    const struct isomem_signature signature = {.collective = ISOMEM_COLLECTIVE_MOE_DISPATCH};
+    struct isomem_dispatch_arguments arguments = {batch, moe->view, launch_of(moe, signature)};
     const bool ragged = ((uintptr_t)batch.tokens | moe->view.token_bytes) % 16;
     return isomem_enqueue(call, moe->team, stream, ragged ? kernel_moe_dispatch_ragged : kernel_moe_dispatch,
                           &arguments.launch, &arguments);
@@ -97,11 +107,35 @@ int isomem_moe_gpu_combine(const char *call, struct shmemx_moe *moe, struct isom
     if (code)
         return code;
     results.symmetric = rows.offset != ISOMEM_NOT_SYMMETRIC;
-    struct isomem_combine_arguments arguments = {results, moe->view,
-                                                 launch_of(moe, ISOMEM_COLLECTIVE_MOE_COMBINE, rows.offset)};
+    const struct isomem_signature signature = {.collective = ISOMEM_COLLECTIVE_MOE_COMBINE, .src = rows.offset};
+    struct isomem_combine_arguments arguments = {results, moe->view, launch_of(moe, signature)};
     const bool ragged = ((uintptr_t)results.dest | (uintptr_t)results.rows | 2UL * moe->view.hidden) % 16;
     cu_function kernel = ragged ? kernel_moe_combine_ragged : kernel_moe_combine;
     if (moe->config.sum_dtype == SHMEMX_FLOAT32)
         kernel = ragged ? kernel_moe_combine_wide_ragged : kernel_moe_combine_wide;
+    return isomem_enqueue(call, moe->team, stream, kernel, &arguments.launch, &arguments);
+}
+
+static const cu_function *kernels_that_follow(const struct isomem_moe_routed *routed) {
+    if (routed->collective == ISOMEM_COLLECTIVE_MOE_DISPATCH_ROUTED)
+        return routed->casts ? kernel_cast : kernel_copy;
+    if (routed->collective == ISOMEM_COLLECTIVE_MOE_COMBINE_ROUTED)
+        return routed->dtype == SHMEMX_FLOAT32 ? kernel_sum_floats : kernel_sum_halves;
+    return routed->dtype == SHMEMX_FLOAT32    ? kernel_backward_f32
+           : routed->dtype == SHMEMX_BFLOAT16 ? kernel_backward_bf16
+                                              : kernel_backward_f16;
+}
+
+int isomem_moe_gpu_routed(const char *call, struct shmemx_moe *moe, const struct isomem_moe_routed *routed,
+                          cudaStream_t stream) {
+    if (moe->twin)
+        return isomem_moe_remote_routed(call, moe, routed, stream);
+    struct isomem_routed_arguments arguments = {*routed, moe->staging, isomem_moe_view_for(moe, routed),
+                                                launch_of(moe, isomem_moe_signature_of(moe, routed))};
+    const bool ragged = ((uintptr_t)routed->tokens | (uintptr_t)routed->rows | (uintptr_t)routed->results |
+                         (uintptr_t)routed->sums | arguments.moe.token_bytes) %
+                        16;
+    cu_function kernel =
+        routed->collective == ISOMEM_COLLECTIVE_MOE_ROUTE ? kernel_moe_route : kernels_that_follow(routed)[ragged];
     return isomem_enqueue(call, moe->team, stream, kernel, &arguments.launch, &arguments);
 }

@@ -1,9 +1,9 @@
 /* Combine on the CPU, with the terms and roundings of device/moe/combine.cuh. In each round a PE shows its partial sums
  * for the same run of elements of every local peer's tokens. A remote peer gets its sums first, in a message. */
-#include "moe.h"
+#include "host.h"
 
 #include "coll/host/batch.h"
-#include "coll/host/loops.h"
+#include "coll/host/float_mode.h"
 #include "team/layout.h"
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +16,7 @@ struct combine {
     const struct isomem_moe_view *view;
     const char *rows;
     shmemx_dtype_t expert_dtype, sum_dtype;
-    size_t sum_bytes;         /* of an element */
+    size_t result_bytes, sum_bytes; /* of an element */
     const char **remote_sums; /* for each slot of this PE's tokens that is the first of its group, and on a remote PE */
 };
 
@@ -51,10 +51,7 @@ static struct span span_at(const struct combine *c, int rank, size_t at, size_t 
 /* The first term replaces the sum. */
 static void add_term(float *sum, int terms, const char *values, shmemx_dtype_t dtype, float weight, size_t count) {
     float wide[SPAN];
-    if (isomem_float_formats[dtype].widen)
-        isomem_float_formats[dtype].widen(wide, values, count);
-    else
-        memcpy(wide, values, count * sizeof *wide);
+    isomem_moe_widen(wide, values, count, dtype);
     ISOMEM_EACH(i, count) { wide[i] *= weight; }
     if (terms)
         isomem_arithmetics[SHMEMX_FLOAT32].combine[SHMEMX_SUM](sum, sum, wide, count);
@@ -63,7 +60,7 @@ static void add_term(float *sum, int terms, const char *values, shmemx_dtype_t d
 }
 
 static const char *result_of(const struct combine *c, const struct isomem_moe_route *route, struct span span) {
-    return c->rows + 2 * ((size_t)route->row * c->view->hidden + span.column);
+    return c->rows + c->result_bytes * ((size_t)route->row * c->view->hidden + span.column);
 }
 
 static void sum_for_peer(const struct combine *c, struct span span, char *partial) {
@@ -189,29 +186,40 @@ static int sum_in_rounds(const struct combine *c, struct isomem_moe_results resu
     return code;
 }
 
-int isomem_moe_host_combine(const char *call, struct shmemx_moe *moe, struct isomem_moe_results results) {
-    struct isomem_team *team = moe->team;
-    const struct isomem_moe_view *view = &moe->view;
+int isomem_moe_sum(const struct isomem_moe_host_call *call, struct isomem_moe_results results,
+                   shmemx_dtype_t expert_dtype, shmemx_dtype_t sum_dtype) {
+    struct isomem_team *team = call->team;
     struct combine c = {.team = team,
                         .local = team->layout ? isomem_machine_part(team) : team,
-                        .signature = ISOMEM_HOST_SIGNATURE(call, MOE_COMBINE, .count = moe->number),
-                        .view = view,
+                        .signature = call->signature,
+                        .view = call->view,
                         .rows = results.rows,
-                        .expert_dtype = moe->config.expert_dtype,
-                        .sum_dtype = moe->config.sum_dtype,
-                        .sum_bytes = shmemx_dtype_size(moe->config.sum_dtype)};
-    if (results.count != view->tokens[team->my_rank])
-        return isomem_moe_raise(call, team, "ntokens", results.count, view->tokens[team->my_rank], 0);
+                        .expert_dtype = expert_dtype,
+                        .sum_dtype = sum_dtype,
+                        .result_bytes = shmemx_dtype_size(expert_dtype),
+                        .sum_bytes = shmemx_dtype_size(sum_dtype)};
+    const isomem_float_mode saved = isomem_enter_default_float_mode();
     char *remote_buffer = NULL;
-    int code = isomem_round_enter(team);
-    if (!code && team->layout) {
+    int code = SHMEMX_SUCCESS;
+    if (team->layout) {
         c.local->calls = team->calls;
-        c.remote_sums = calloc((size_t)results.count * view->top_k + 1, sizeof *c.remote_sums);
+        c.remote_sums = calloc((size_t)results.count * c.view->top_k + 1, sizeof *c.remote_sums);
         code = exchange_remote_sums(&c, &remote_buffer);
     }
     if (!code)
         code = sum_in_rounds(&c, results);
     free(remote_buffer);
     free(c.remote_sums);
+    isomem_restore_float_mode(saved);
     return code;
+}
+
+int isomem_moe_host_combine(const char *call, struct shmemx_moe *moe, struct isomem_moe_results results) {
+    const struct isomem_moe_host_call c = {moe->team, &moe->view,
+                                           ISOMEM_HOST_SIGNATURE(call, MOE_COMBINE, .count = moe->number)};
+    const uint32_t dispatched = moe->view.tokens[c.team->my_rank];
+    if (results.count != dispatched)
+        return isomem_moe_raise(call, c.team, "ntokens", results.count, dispatched, 0);
+    const int code = isomem_round_enter(c.team);
+    return code ? code : isomem_moe_sum(&c, results, moe->config.expert_dtype, moe->config.sum_dtype);
 }

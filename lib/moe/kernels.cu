@@ -1,6 +1,8 @@
 #include "arguments.h"
 #include "device/moe/combine.cuh"
-#include "device/moe/dispatch.cuh"
+#include "device/moe/combine_backward.cuh"
+#include "device/moe/dispatch_routed.cuh"
+#include "device/moe/route.cuh"
 #include "gpu/launch/launch.cuh"
 
 static_assert(ISOMEM_MAX_THREADS <= ISOMEM_MOE_MAX_THREADS, "a tile has a slot for each thread");
@@ -30,6 +32,14 @@ ISOMEM_DEVICE void combine(const isomem_combine_arguments &a) {
     });
 }
 
+template <class Algorithm>
+ISOMEM_DEVICE void follow(const isomem_routed_arguments &a, Algorithm algorithm) {
+    ISOMEM_SHARED(isomem_moe_follow_shared, shared);
+    run_moe(a.launch, [&](isomem_call &call, isomem_moe_channel channel) {
+        algorithm(isomem_moe_follower{call, channel, a.moe, a.staging, a.routed, shared});
+    });
+}
+
 // A ragged kernel shares out the work as its aligned twin does, so each PE chooses for itself.
 typedef isomem_dispatch_arguments Dispatch;
 typedef isomem_combine_arguments Combine;
@@ -39,3 +49,25 @@ ISOMEM_KERNEL(isomem_kernel_moe_combine, ISOMEM_MAX_THREADS, Combine) { combine<
 ISOMEM_KERNEL(isomem_kernel_moe_combine_ragged, ISOMEM_MAX_THREADS, Combine) { combine<false, false>(arguments); }
 ISOMEM_KERNEL(isomem_kernel_moe_combine_wide, ISOMEM_MAX_THREADS, Combine) { combine<true, true>(arguments); }
 ISOMEM_KERNEL(isomem_kernel_moe_combine_wide_ragged, ISOMEM_MAX_THREADS, Combine) { combine<true, false>(arguments); }
+
+ISOMEM_KERNEL(isomem_kernel_moe_route, ISOMEM_MAX_THREADS, isomem_routed_arguments) {
+    ISOMEM_SHARED(isomem_moe_route_shared, shared);
+    run_moe(arguments.launch, [&](isomem_call &call, isomem_moe_channel channel) {
+        isomem_moe_make_routing(call, channel, arguments.moe, arguments.staging, arguments.routed, shared);
+    });
+}
+
+#define FOLLOWING_KERNEL(name, ...)                                                                                    \
+    ISOMEM_KERNEL(name, ISOMEM_MAX_THREADS, isomem_routed_arguments) {                                                 \
+        follow(arguments, [](isomem_moe_follower follower) { __VA_ARGS__(follower); });                                \
+    }
+#define FOLLOWING_KERNELS(name, algorithm, variant)                                                                    \
+    FOLLOWING_KERNEL(isomem_kernel_moe_##name, algorithm<variant, true>)                                               \
+    FOLLOWING_KERNEL(isomem_kernel_moe_##name##_ragged, algorithm<variant, false>)
+FOLLOWING_KERNELS(copy, isomem_moe_dispatch_routed, false)
+FOLLOWING_KERNELS(cast, isomem_moe_dispatch_routed, true)
+FOLLOWING_KERNELS(sum_halves, isomem_moe_combine_routed, false)
+FOLLOWING_KERNELS(sum_floats, isomem_moe_combine_routed, true)
+FOLLOWING_KERNELS(backward_bf16, isomem_moe_combine_backward, isomem_bf16)
+FOLLOWING_KERNELS(backward_f16, isomem_moe_combine_backward, isomem_f16)
+FOLLOWING_KERNELS(backward_f32, isomem_moe_combine_backward, isomem_f32)

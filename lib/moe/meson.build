@@ -1,4 +1,5 @@
 lib_sources += files(
-  'config.c', 'forwarding.c', 'gpu.c', 'host_combine.c', 'host_dispatch.c', 'remote.c', 'router.c',
+  'config.c', 'faults.c', 'forwarding.c', 'gpu.c', 'host_combine.c', 'host_dispatch.c', 'host_plan.c', 'host_routed.c',
+  'remote.c', 'routed.c', 'router.c',
 )
 lib_kernels += {'moe': {'source': files('kernels.cu')}}

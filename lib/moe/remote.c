@@ -13,8 +13,10 @@ int isomem_moe_make_twin(const char *call, struct shmemx_moe *moe) {
     struct shmemx_moe *twin = moe->twin = malloc(sizeof *twin);
     if (!twin)
         return isomem_fail_errno(call, "malloc");
-    *twin = (struct shmemx_moe){
-        .team = isomem_lane_of(moe->team, ISOMEM_LANE_GPU), .config = moe->config, .view = moe->view};
+    *twin = (struct shmemx_moe){.team = isomem_lane_of(moe->team, ISOMEM_LANE_GPU),
+                                .config = moe->config,
+                                .view = moe->view,
+                                .staging = moe->staging};
     twin->config.on_host = true;
     twin->bytes = isomem_moe_lay_out(twin, &zeroed);
     twin->memory = calloc(1, twin->bytes);
@@ -117,5 +119,65 @@ int isomem_moe_remote_combine(const char *call, struct shmemx_moe *moe, struct i
                       [COUNT] = results.count,
                       [DEST] = (uintptr_t)results.dest,
                       [EXPERT_ROWS] = (uintptr_t)results.rows}};
+    return isomem_remote_enqueue_whole(call, moe->team, stream, &step);
+}
+
+/* A call that makes or follows a routing. Its arrays come last, in the order of their list. */
+enum { ROW_COUNT = COUNT + 1, ARRAYS };
+enum { KEEPS_SPARE_ROWS = 32 }; /* a bit beside the count of rows */
+_Static_assert(ARRAYS + ISOMEM_MOE_MOST_ARRAYS <= sizeof((struct isomem_remote_step *)0)->arguments / sizeof(uint64_t),
+               "a step has room for them");
+
+/* Spare rows are not read, and are written only to clear them. The routing is on the host by now. */
+static size_t bytes_to_copy(const struct isomem_moe_routed *routed, struct isomem_moe_array array) {
+    if (array.is_by_row && (!array.is_written || routed->keeps_spare_rows))
+        array.rows = isomem_smaller(array.rows, routed->routing->rows);
+    return isomem_moe_bytes_of(&array);
+}
+
+static int run_routed(struct isomem_team *lane, const char *call, const struct isomem_remote_step *step) {
+    const uint64_t *arguments = step->arguments;
+    struct shmemx_moe *twin = ((struct shmemx_moe *)isomem_pointer(arguments[ROUTER]))->twin;
+    struct isomem_moe_routed routed = {.token_count = (uint32_t)arguments[COUNT],
+                                       .row_count = (uint32_t)arguments[ROW_COUNT],
+                                       .collective = step->signature.collective,
+                                       .dtype = step->signature.dtype,
+                                       .casts = step->signature.op,
+                                       .keeps_spare_rows = arguments[ROW_COUNT] >> KEEPS_SPARE_ROWS};
+    const struct isomem_moe_arrays arrays = isomem_moe_arrays_of(twin, &routed);
+    void *copies[ISOMEM_MOE_MOST_ARRAYS] = {0};
+    int code = SHMEMX_SUCCESS;
+    for (int i = 0; arrays.at[i].name && !code; i++) {
+        if (!arguments[ARRAYS + i])
+            continue;
+        if (!(copies[i] = malloc(isomem_moe_bytes_of(&arrays.at[i]) + 1)))
+            code = isomem_team_out_of_memory(lane, call);
+        memcpy((char *)&routed + arrays.at[i].member, &copies[i], sizeof *copies);
+        if (!code && !arrays.at[i].is_written)
+            code = isomem_remote_copy(lane, ISOMEM_FROM_FOREIGN, copies[i], isomem_pointer(arguments[ARRAYS + i]),
+                                      bytes_to_copy(&routed, arrays.at[i]));
+    }
+    if (!code)
+        code = isomem_moe_host_routed(call, twin, &routed);
+    for (int i = 0; arrays.at[i].name && !code; i++)
+        if (copies[i] && arrays.at[i].is_written)
+            code = isomem_remote_copy(lane, ISOMEM_TO_FOREIGN, isomem_pointer(arguments[ARRAYS + i]), copies[i],
+                                      bytes_to_copy(&routed, arrays.at[i]));
+    for (int i = 0; i < ISOMEM_MOE_MOST_ARRAYS; i++)
+        free(copies[i]);
+    return code;
+}
+
+int isomem_moe_remote_routed(const char *call, struct shmemx_moe *moe, const struct isomem_moe_routed *routed,
+                             cudaStream_t stream) {
+    struct isomem_remote_step step = {
+        .signature = isomem_moe_signature_of(moe, routed),
+        .run = run_routed,
+        .arguments = {[ROUTER] = (uintptr_t)moe,
+                      [COUNT] = routed->token_count,
+                      [ROW_COUNT] = routed->row_count | (uint64_t)routed->keeps_spare_rows << KEEPS_SPARE_ROWS}};
+    const struct isomem_moe_arrays arrays = isomem_moe_arrays_of(moe, routed);
+    for (int i = 0; arrays.at[i].name; i++)
+        step.arguments[ARRAYS + i] = (uintptr_t)isomem_moe_address_of(routed, &arrays.at[i]);
     return isomem_remote_enqueue_whole(call, moe->team, stream, &step);
 }

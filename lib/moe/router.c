@@ -1,12 +1,9 @@
 /* The life of a router, and the checks that its calls share between the CPU and the GPU. */
 #include "moe.h"
 
-#include "coll/request.h"
 #include "core/tagged.h"
 #include "gpu/feature.h"
-#include "gpu/status.h"
 #include "team/round.h"
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -49,38 +46,9 @@ static void release(const struct isomem_team *team, const struct shmemx_moe *onl
 /* Their GPU memory goes with the team's. */
 static void release_all(const struct isomem_team *team) { release(team, NULL); }
 
-int isomem_moe_raise(const char *call, struct isomem_team *team, const char *argument, uint64_t first, uint64_t second,
-                     uint64_t third) {
-    const int code = SHMEMX_ERROR_INVALID_ARGUMENT;
-    if (strcmp(argument, "expert_ids") == 0)
-        return isomem_team_raise(team, code, call,
-                                 "bad expert id: expert_ids[%" PRIu64 "][%" PRIu32 "] is %" PRId64
-                                 ", allowed -1..%" PRIu64,
-                                 second >> 32, (uint32_t)second, (int64_t)first, third - 1);
-    if (strcmp(argument, "max_rows") == 0)
-        return isomem_team_raise(team, code, call,
-                                 "PE %d would receive %" PRIu64 " rows, and config.max_rows is %" PRIu64
-                                 "; 0 fits any routing",
-                                 team->pes[first], second, third);
-    return isomem_team_raise(team, code, call, "ntokens is %" PRIu64 ", and the router's latest dispatch had %" PRIu64,
-                             first, second);
-}
+const struct isomem_feature isomem_moe_feature = {.open = isomem_moe_open_faults, .leave_team = release_all};
 
-static int raise_report(struct isomem_team *team, const struct isomem_report *report) {
-    return isomem_moe_raise(report->call, team, report->argument, report->values[0], report->values[1],
-                            report->values[2]);
-}
-
-static int open_routing(const char *call) {
-    (void)call;
-    isomem_input_raisers[ISOMEM_COLLECTIVE_MOE_DISPATCH] = isomem_input_raisers[ISOMEM_COLLECTIVE_MOE_COMBINE] =
-        raise_report;
-    return SHMEMX_SUCCESS;
-}
-
-const struct isomem_feature isomem_moe_feature = {.open = open_routing, .leave_team = release_all};
-
-static int check_live(const char *call, const struct shmemx_moe *moe) {
+int isomem_moe_check_live(const char *call, const struct shmemx_moe *moe) {
     pthread_mutex_lock(&routers_lock);
     const struct shmemx_moe *live = routers;
     while (live && live != moe)
@@ -164,7 +132,7 @@ int shmemx_moe_create(shmem_team_t team, const shmemx_moe_config_t *config, shme
 int shmemx_moe_destroy(shmemx_moe_t moe) {
     if (!moe)
         return SHMEMX_SUCCESS;
-    int code = check_live(__func__, moe);
+    int code = isomem_moe_check_live(__func__, moe);
     if (code)
         return code;
     if (!moe->config.on_host)
@@ -175,11 +143,14 @@ int shmemx_moe_destroy(shmemx_moe_t moe) {
     return code;
 }
 
-static int start(struct isomem_request *request, const char *call, const struct shmemx_moe *moe, size_t ntokens,
-                 cudaStream_t stream) {
-    int code = check_live(call, moe);
+int isomem_moe_start(struct isomem_request *request, const char *call, const struct shmemx_moe *moe, bool routed,
+                     size_t ntokens, cudaStream_t stream) {
+    int code = isomem_moe_check_live(call, moe);
     if (code || (code = isomem_request_start(request, call, moe->team->handle, stream, NULL)))
         return code;
+    if (routed != moe->config.routed)
+        return isomem_fail(INVALID, call, "the router was made with config.routed = %d, and this call needs %d",
+                           moe->config.routed, routed);
     if ((stream == SHMEMX_STREAM_HOST) != moe->config.on_host)
         return isomem_fail(INVALID, call, "the router was made with config.on_host = %d, so stream must %sbe %s",
                            moe->config.on_host, moe->config.on_host ? "" : "not ", "SHMEMX_STREAM_HOST");
@@ -191,9 +162,8 @@ static int start(struct isomem_request *request, const char *call, const struct 
     return SHMEMX_SUCCESS;
 }
 
-/* One of a call's arrays. Only the experts' results may be in the router's own memory. */
-static int check_array(const struct isomem_request *request, const struct shmemx_moe *moe, const char *name,
-                       const void *address, size_t count, shmemx_dtype_t dtype, bool may_be_ours) {
+int isomem_moe_check_array(const struct isomem_request *request, const struct shmemx_moe *moe, const char *name,
+                           const void *address, size_t count, shmemx_dtype_t dtype, bool may_be_ours) {
     const size_t element = shmemx_dtype_size(dtype), bytes = count * element;
     const int code = isomem_request_check_buffer(request, name, address, bytes, element, NULL);
     if (code)
@@ -208,7 +178,7 @@ static int check_array(const struct isomem_request *request, const struct shmemx
 int shmemx_moe_dispatch(shmemx_moe_t moe, const void *tokens, const float *scales, const void *expert_ids,
                         const float *weights, size_t ntokens, cudaStream_t stream) {
     struct isomem_request request;
-    int code = start(&request, __func__, moe, ntokens, stream);
+    int code = isomem_moe_start(&request, __func__, moe, false, ntokens, stream);
     if (code)
         return code;
     const struct isomem_moe_view *view = &moe->view;
@@ -216,10 +186,12 @@ int shmemx_moe_dispatch(shmemx_moe_t moe, const void *tokens, const float *scale
     if (scales && !view->scale_count)
         return isomem_fail(INVALID, __func__, "scales is %p, allowed only null while config.scales is 0",
                            (const void *)scales);
-    if ((code = check_array(&request, moe, "tokens", tokens, ntokens * view->hidden, moe->config.token_dtype, false)) ||
-        (code = check_array(&request, moe, "scales", scales, ntokens * view->scale_count, SHMEMX_FLOAT32, false)) ||
-        (code = check_array(&request, moe, "expert_ids", expert_ids, slots, moe->config.id_dtype, false)) ||
-        (code = check_array(&request, moe, "weights", weights, weights ? slots : 0, SHMEMX_FLOAT32, false)))
+    if ((code = isomem_moe_check_array(&request, moe, "tokens", tokens, ntokens * view->hidden, moe->config.token_dtype,
+                                       false)) ||
+        (code = isomem_moe_check_array(&request, moe, "scales", scales, ntokens * view->scale_count, SHMEMX_FLOAT32,
+                                       false)) ||
+        (code = isomem_moe_check_array(&request, moe, "expert_ids", expert_ids, slots, moe->config.id_dtype, false)) ||
+        (code = isomem_moe_check_array(&request, moe, "weights", weights, weights ? slots : 0, SHMEMX_FLOAT32, false)))
         return code;
     const struct isomem_moe_batch batch = {tokens, scales, expert_ids, weights, (uint32_t)ntokens};
     return moe->config.on_host ? isomem_moe_host_dispatch(__func__, moe, batch)
@@ -228,13 +200,13 @@ int shmemx_moe_dispatch(shmemx_moe_t moe, const void *tokens, const float *scale
 
 int shmemx_moe_combine(shmemx_moe_t moe, void *dest, const void *expert_rows, size_t ntokens, cudaStream_t stream) {
     struct isomem_request request;
-    int code = start(&request, __func__, moe, ntokens, stream);
+    int code = isomem_moe_start(&request, __func__, moe, false, ntokens, stream);
     if (code)
         return code;
     const shmemx_moe_config_t *config = &moe->config;
     const size_t sums = ntokens * moe->view.hidden, terms = (size_t)moe->view.max_rows * moe->view.hidden;
-    if ((code = check_array(&request, moe, "dest", dest, sums, config->sum_dtype, false)) ||
-        (code = check_array(&request, moe, "expert_rows", expert_rows, terms, config->expert_dtype, true)))
+    if ((code = isomem_moe_check_array(&request, moe, "dest", dest, sums, config->sum_dtype, false)) ||
+        (code = isomem_moe_check_array(&request, moe, "expert_rows", expert_rows, terms, config->expert_dtype, true)))
         return code;
     if (isomem_overlap(dest, sums * shmemx_dtype_size(config->sum_dtype), expert_rows,
                        terms * shmemx_dtype_size(config->expert_dtype)))

@@ -9,7 +9,6 @@ namespace test {
 namespace {
 
 constexpr size_t GUARD = 64;
-constexpr unsigned char POISON = 0xa5;
 enum Purpose { TOKEN, SCALES, EXPERT, WEIGHT, RESULT };
 
 void copy(bool on_host, void *to, const void *from, size_t bytes) {
@@ -21,9 +20,9 @@ void copy(bool on_host, void *to, const void *from, size_t bytes) {
 
 void poison(bool on_host, void *to, size_t bytes) {
     if (bytes && on_host)
-        memset(to, POISON, bytes);
+        memset(to, MOE_POISON, bytes);
     else if (bytes)
-        CUDA_OK(cudaMemsetAsync(to, POISON, bytes, stream));
+        CUDA_OK(cudaMemsetAsync(to, MOE_POISON, bytes, stream));
 }
 
 Bytes read(bool on_host, const void *from, size_t bytes) {
@@ -32,13 +31,6 @@ Bytes read(bool on_host, const void *from, size_t bytes) {
     CUDA_OK(cudaStreamSynchronize(stream));
     return found;
 }
-
-void append(Bytes &to, uint64_t word, size_t bytes) {
-    for (size_t i = 0; i < bytes; i++)
-        to.push_back(static_cast<unsigned char>(word >> 8 * i));
-}
-
-void append(Bytes &to, const Bytes &more) { to.insert(to.end(), more.begin(), more.end()); }
 
 float as_float(shmemx_dtype_t dtype, uint64_t bits) {
     const int fraction_bits = dtype == SHMEMX_BFLOAT16 ? 7 : 10, top = 0x7fff >> fraction_bits;
@@ -49,12 +41,6 @@ float as_float(shmemx_dtype_t dtype, uint64_t bits) {
     if (exponent == top)
         magnitude = fraction ? NAN : INFINITY;
     return bits & 0x8000 ? -magnitude : magnitude;
-}
-
-// Through memory, so that the compiler cannot fuse it with a sum.
-float product(float a, float b) {
-    const volatile float result = a * b;
-    return result;
 }
 
 } // namespace
@@ -70,10 +56,12 @@ void MoeArray::write(const Bytes &values) const {
 }
 
 void MoeArray::expect(const Bytes &values, const std::string &what) const {
-    Bytes expected(total, POISON);
+    Bytes expected(total, MOE_POISON);
     std::copy(values.begin(), values.end(), expected.begin() + static_cast<ptrdiff_t>(front));
     EXPECT_BYTES(read(!device, base, total), expected, "%s, after %zu guard bytes", what.c_str(), front);
 }
+
+void MoeArray::expect_only(size_t bytes, const std::string &what) const { expect(read(!device, data(), bytes), what); }
 
 MoeSetup::MoeSetup(int experts, int top_k, int hidden, int max_tokens) {
     config.experts = experts, config.top_k = top_k, config.hidden = hidden, config.max_tokens = max_tokens;
@@ -114,23 +102,26 @@ uint64_t MoeLayer::random(int pe, int token, int slot, int purpose) const {
     return scramble(scramble(seed, pe), (static_cast<uint64_t>(token) * 64 + slot) * 8 + purpose);
 }
 
-int MoeLayer::expert_of(int pe, int token, int slot) const {
-    const uint64_t draw = random(pe, token, slot, EXPERT);
-    const int any = static_cast<int>(draw % config.experts), last = config.experts - 1;
+int choose_expert(Routing routing, int experts, int experts_per_pe, uint64_t of_call, uint64_t of_slot) {
+    const int any = static_cast<int>(of_slot % experts), last = experts - 1;
     switch (routing) {
     case Routing::even:
         return any;
     case Routing::skewed:
-        return any >> (draw >> 32) % 8;
+        return any >> (of_slot >> 32) % 8;
     case Routing::to_last_pe:
         return last - any % (last % experts_per_pe + 1);
     case Routing::one_expert:
-        return static_cast<int>(seed % config.experts);
+        return static_cast<int>(of_call % experts);
     case Routing::sparse:
-        return (draw >> 32) % 3 ? -1 : any;
+        return (of_slot >> 32) % 3 ? -1 : any;
     default:
         return -1;
     }
+}
+
+int MoeLayer::expert_of(int pe, int token, int slot) const {
+    return choose_expert(routing, config.experts, experts_per_pe, seed, random(pe, token, slot, EXPERT));
 }
 
 float MoeLayer::weight_of(int token, int slot) const {
@@ -145,26 +136,32 @@ uint16_t MoeLayer::result_of(int pe, int token, int slot, int column) const {
     return static_cast<uint16_t>((bits & 0x87ff) | 0x3800);
 }
 
-// The order and the roundings of docs/moe.md.
-float MoeLayer::sum_of(int token, int column) const {
+float sum_products(const std::vector<WeightedResult> &by_slot, int home, shmemx_dtype_t sum_dtype) {
     std::vector<std::pair<int, std::vector<float>>> terms; // a PE, and its products
-    for (int slot = 0; slot < config.top_k; slot++) {
-        const int expert = expert_of(rank, token, slot), pe = expert / experts_per_pe;
-        if (expert < 0)
-            continue;
-        auto term = std::find_if(terms.begin(), terms.end(), [&](auto &t) { return t.first == pe && pe != rank; });
+    for (const WeightedResult product : by_slot) {
+        auto term =
+            std::find_if(terms.begin(), terms.end(), [&](auto &t) { return t.first == product.pe && t.first != home; });
         if (term == terms.end())
-            term = terms.insert(term, {pe, {}});
-        term->second.push_back(
-            product(as_float(config.expert_dtype, result_of(rank, token, slot, column)), weight_of(token, slot)));
+            term = terms.insert(term, {product.pe, {}});
+        term->second.push_back(product.value);
     }
     float sum = terms.empty() ? 0.0F : -0.0F;
     for (const auto &[pe, products] : terms) {
         const float partial = std::accumulate(products.begin(), products.end(), -0.0F);
-        const bool rounded = products.size() > 1 && config.sum_dtype != SHMEMX_FLOAT32;
-        sum += rounded ? as_float(config.sum_dtype, encode(config.sum_dtype, partial)) : partial;
+        const bool rounded = products.size() > 1 && sum_dtype != SHMEMX_FLOAT32;
+        sum += rounded ? as_float(sum_dtype, encode(sum_dtype, partial)) : partial;
     }
     return sum;
+}
+
+float MoeLayer::sum_of(int token, int column) const {
+    std::vector<WeightedResult> products;
+    for (int slot = 0; slot < config.top_k; slot++) {
+        const float result = as_float(config.expert_dtype, result_of(rank, token, slot, column));
+        if (const int expert = expert_of(rank, token, slot); expert >= 0)
+            products.push_back({expert / experts_per_pe, unfused_product(result, weight_of(token, slot))});
+    }
+    return sum_products(products, rank, config.sum_dtype);
 }
 
 void MoeLayer::expect_delivery() {
@@ -186,11 +183,11 @@ void MoeLayer::expect_delivery() {
                 append(outputs, result_of(pe, token, slot, column), 2);
         }
         row += (list.size() + config.row_alignment - 1) / config.row_alignment * config.row_alignment;
-        expected_rows.resize(row * token_bytes, POISON), expected_scales.resize(row * scale_bytes, POISON);
-        outputs.resize(row * config.hidden * 2, POISON);
+        expected_rows.resize(row * token_bytes, MOE_POISON), expected_scales.resize(row * scale_bytes, MOE_POISON);
+        outputs.resize(row * config.hidden * 2, MOE_POISON);
     }
     append(expected_offsets, row, 4);
-    expected_scales.resize(buffers.max_rows * scale_bytes, POISON);
+    expected_scales.resize(buffers.max_rows * scale_bytes, MOE_POISON);
     computed->write(row <= buffers.max_rows ? outputs : Bytes());
 }
 
@@ -257,7 +254,8 @@ void MoeLayer::check() const {
 
 void MoeLayer::expect_no_rows() const {
     const size_t bytes = buffers.max_rows * token_bytes;
-    EXPECT_BYTES(read(config.on_host, buffers.rows, bytes), Bytes(bytes, POISON), "the rows of a dispatch that failed");
+    EXPECT_BYTES(read(config.on_host, buffers.rows, bytes), Bytes(bytes, MOE_POISON),
+                 "the rows of a dispatch that failed");
 }
 
 } // namespace test

@@ -6,6 +6,30 @@
 
 namespace test {
 
+constexpr unsigned char MOE_POISON = 0xa5;
+
+inline void append(Bytes &to, uint64_t word, size_t bytes) {
+    for (size_t i = 0; i < bytes; i++)
+        to.push_back(static_cast<unsigned char>(word >> 8 * i));
+}
+
+inline void append(Bytes &to, const Bytes &more) { to.insert(to.end(), more.begin(), more.end()); }
+
+// Through memory, so that the compiler cannot fuse it with a sum.
+inline float unfused_product(float a, float b) {
+    const volatile float result = a * b;
+    return result;
+}
+
+// A weight times an element of a result that lies on that PE.
+struct WeightedResult {
+    int pe;
+    float value;
+};
+
+// For a token of the PE `home`, with the order and the roundings of docs/moe.md.
+float sum_products(const std::vector<WeightedResult> &by_slot, int home, shmemx_dtype_t sum_dtype);
+
 // Memory on the router's side, GPU or host, with guard bytes around it.
 class MoeArray : NoCopy {
   public:
@@ -14,6 +38,7 @@ class MoeArray : NoCopy {
     char *data() const { return base + front; }
     void write(const Bytes &values) const; // and poison after them
     void expect(const Bytes &values, const std::string &what) const;
+    void expect_only(size_t bytes, const std::string &what) const; // may have been written
 
   private:
     size_t front, total;
@@ -23,6 +48,8 @@ class MoeArray : NoCopy {
 };
 
 enum class Routing { even, skewed, to_last_pe, one_expert, sparse, nowhere };
+int choose_expert(Routing routing, int experts, int experts_per_pe, uint64_t of_call, uint64_t of_slot);
+
 enum class Results { in_router, symmetric, ordinary };
 
 struct MoeSetup {
