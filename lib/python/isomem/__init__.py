@@ -27,6 +27,7 @@ from ._messages import exchange, recv, send
 from ._moe import Router
 from ._norm import all_reduce_rms_norm, all_reduce_rms_norm_fp8
 from ._paths import get_include, get_library_dir
+from ._routing import Dispatcher, Routing
 from ._runtime import finalize, init, init_gpu, is_initialized, my_pe, n_pes
 from ._teams import WORLD, Team
 from ._tune import tune
@@ -36,6 +37,7 @@ __all__ = [
     "AbortedError",
     "Array",
     "CollectiveTimeoutError",
+    "Dispatcher",
     "Error",
     "Group",
     "InvalidArgumentError",
@@ -43,6 +45,7 @@ __all__ = [
     "OutOfMemoryError",
     "PeerError",
     "Router",
+    "Routing",
     "ShareableArray",
     "Team",
     "UnsupportedError",

@@ -46,7 +46,7 @@ class Router:
         dtypes = tuple(map(_dtypes.library_code, (token_dtype, expert_dtype, sum_dtype, id_dtype)))
         where = place(device, team)
         team._blocks.reclaim()
-        sizes = experts, top_k, hidden, max_tokens, max_rows, row_alignment, scales
+        sizes = experts, top_k, hidden, max_tokens, max_rows, row_alignment, scales, False, 0
         self._router, addresses, self.max_rows, self.first_expert, self.local_experts = _core.moe_create(
             team.handle, sizes, dtypes, where == "cpu"
         )

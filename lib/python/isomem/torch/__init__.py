@@ -7,9 +7,10 @@ import torch.distributed
 
 from .. import _memory
 from .._teams import WORLD, Team
-from ._operators import Router
+from . import _operators as _operators  # which defines them
+from ._moe import Dispatcher, Router
 
-__all__ = ["Router", "empty", "empty_shareable", "fuse_norms", "register", "team_of", "zeros"]
+__all__ = ["Dispatcher", "Router", "empty", "empty_shareable", "fuse_norms", "register", "team_of", "zeros"]
 
 
 def empty(

@@ -3,18 +3,12 @@
 Each writes into its arguments and returns nothing, so that tracing it needs no rule for shapes.
 """
 
-import itertools
-import weakref
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from .. import _core, _gemm, _moe
-from .._interop import refuse_stream, tracing
-from .._memory import Array
+from .. import _core, _gemm
 from ._define import operator
-from ._order import namespace
 
 # A factor is one or the other.
 _FACTOR = "Tensor? factor=None, Scalar? number=None"
@@ -147,62 +141,3 @@ def all_reduce_rms_norm_fp8(x: Tensor, weight: Tensor, read: Tensor | None, upda
 def all_reduce_rms_norm(*arguments: Any) -> None:
     *tensors, eps, weight_bias, team = arguments
     all_reduce_rms_norm_fp8(*tensors, None, None, None, eps, weight_bias, 0, team)
-
-
-@operator(
-    "Tensor tokens, Tensor expert_ids, Tensor? weights, Tensor? token_scales, "
-    "Tensor(a!) rows, Tensor(b!)? scales, Tensor(c!) counts, Tensor(d!) offsets, int router",
-    "Router.dispatch",
-)
-def moe_dispatch(tokens: Tensor, ids: Tensor, weights: Tensor | None, scales: Tensor | None, *rest: Any) -> None:
-    *outputs, number = rest
-    router = _routers[number]
-    # The compiler may pass a copy of a buffer, and then counts on the buffer itself staying as it is.
-    copies = [
-        (output, own, own.clone())
-        for output, own in zip(outputs, router._buffers, strict=True)
-        if own is not None and output.data_ptr() != own.data_ptr()
-    ]
-    _core.moe_dispatch(router._router, tokens, ids, weights, scales, router._buffers, None)
-    for output, own, before in copies:
-        output.copy_(own)
-        own.copy_(before)
-
-
-@operator("Tensor expert_rows, Tensor(a!) out, int router", "Router.combine")
-def moe_combine(expert_rows: Tensor, out: Tensor, number: int) -> None:
-    _core.moe_combine(_routers[number]._router, expert_rows, out, None)
-
-
-class Router(_moe.Router):
-    """`isomem.Router`, whose buffers are tensors and whose calls torch.compile can trace."""
-
-    def __init__(self, **configuration: Any) -> None:
-        super().__init__(**configuration)
-        self._buffers = self.rows, self.scales, self.counts, self.offsets
-        self._number = next(_numbers)
-        _routers[self._number] = self
-
-    def _view(self, array: Array) -> Tensor:
-        return torch.from_dlpack(array)
-
-    def dispatch(
-        self, tokens: Any, expert_ids: Any, weights: Any = None, scales: Any = None, *, stream: object = None
-    ) -> None:
-        if not tracing():
-            return super().dispatch(tokens, expert_ids, weights, scales, stream=stream)
-        refuse_stream(stream)
-        buffers = self.rows, self.scales, self.counts, self.offsets
-        namespace.moe_dispatch(tokens, expert_ids, weights, scales, *buffers, self._number)
-
-    def combine(self, expert_rows: Any, tokens: int | None = None, *, out: Any = None, stream: object = None) -> Any:
-        if not tracing():
-            return super().combine(expert_rows, tokens, out=out, stream=stream)
-        refuse_stream(stream)
-        out = self._result(expert_rows, tokens, out)
-        namespace.moe_combine(expert_rows, out, self._number)
-        return out
-
-
-_numbers = itertools.count()
-_routers: weakref.WeakValueDictionary[int, Router] = weakref.WeakValueDictionary()
