@@ -64,6 +64,14 @@ class Package(Installed):
     def test_the_pass_that_fuses_norms(self):
         self.assert_all_passed(HERE / "fusion_cases.py", self.torchrun(2, HERE / "fusion_cases.py"))
 
+    def test_training_a_mixture_of_experts(self):
+        self.assert_all_passed(HERE / "moe_cases.py", self.torchrun(2, HERE / "moe_cases.py"))
+        self.assertIn("passed", self.torchrun(3, HERE / "moe_cases.py", "case_gradients_match_one_process"))
+        self.assertIn("4 PEs on cpu train as one process", self.torchrun(4, SOURCE / "examples/moe_training.py"))
+        sizes = "--tokens=9", "--hidden=16", "--experts=8", "--samples=1"
+        output = self.torchrun(2, SOURCE / "tools/bench/torch_moe.py", "--device=cpu", *sizes)
+        self.assertRegex(output, r"\ngloo( +\d+\.\d+){2}\n")
+
     def test_flags_for_an_extension(self):
         flags = shlex.split(execute(self.python, "-m", "isomem"))
         self.assertIn(f"-I{self.site}/isomem/include", flags)

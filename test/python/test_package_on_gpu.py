@@ -31,6 +31,11 @@ class OnGpu(Installed):
     def test_the_example(self):
         self.assertIn("2 PEs on cuda agree with one PE", self.torchrun(2, SOURCE / "examples/transformer.py"))
 
+    def test_training_a_mixture_of_experts(self):
+        output = self.torchrun(3, HERE / "moe_cases.py", env={"ISOMEM_TEST_DEVICE": "cuda"})
+        self.assert_all_passed(HERE / "moe_cases.py", output)
+        self.assertIn("4 PEs on cuda train as one process", self.torchrun(4, SOURCE / "examples/moe_training.py"))
+
     def test_the_benchmark(self):
         output = self.mpirun(2, SOURCE / "tools/bench/torch_allreduce.py", "--no-peer", "--sizes", 1024)
         self.assertRegex(output, r" 1024 +\d+\.\d\d ")
