@@ -113,6 +113,22 @@ TEST_CASE(routed_failures, pes_disagree) {
                         });
 }
 
+TEST_CASE(routed_failures, a_pe_skips_its_backward_pass) {
+    need_pes(2);
+    expect_routed_fault(SHMEMX_ERROR_TIMEOUT,
+                        {"shmemx_moe_combine_backward", npes == 2 ? "missing PE 1" : "missing PE"},
+                        [](auto &router, RoutedBatch &batch) {
+                            route_and_settle(batch);
+                            SHMEMX_OK(shmemx_team_set_timeout(router.setup.team, 0.5));
+                            settle();
+                            if (me < npes - 1)
+                                batch.backward();
+                            settle();
+                            if (me == npes - 1)
+                                batch.backward(); // too late
+                        });
+}
+
 TEST_CASE(routed_failures, bad_arguments) {
     const auto refused = [](int code, const char *words) {
         expect_refusal(code, SHMEMX_ERROR_INVALID_ARGUMENT, words);
