@@ -300,7 +300,7 @@ def every_call() -> Iterator[tuple[Callable[..., Any], dict[str, Tensor], dict[s
     yield isomem.all_reduce, {"x": x}, {"out": draw()}
     yield isomem.all_gather, {"x": x}, {"out": draw(pes * pes)}
     yield isomem.reduce_scatter, {"x": x}, {"out": draw(1)}
-    yield isomem.all_reduce, {"factor": draw(1, 1)}, {"x": draw()}
+    yield isomem.all_reduce, {"x": x, "factor": draw(1, 1)}, {"out": draw()}
     yield isomem.broadcast, {}, {"x": draw()}
     yield isomem.reduce, {"x": x}, {"out": draw()}
     yield functools.partial(isomem.send, pe=me), {"x": x}, {}
@@ -354,7 +354,7 @@ def case_a_gradient_is_refused_in_a_model() -> None:
         with raises(ValueError, "isomem.Router.dispatch: tokens requires a gradient"):
             function(draw())
     with raises(ValueError, "isomem.all_reduce: x requires a gradient"):
-        torch.export.export(Module(lambda x: isomem.all_reduce(x @ weight)), (draw(),))
+        torch.export.export(Module(lambda x: isomem.all_reduce(x @ weight, out=x.clone())), (draw(),))
     router.rows.requires_grad_()
     for function in route, compiled(route, "aot_eager"):
         with raises(ValueError, "rows requires a gradient"):

@@ -52,7 +52,7 @@ def case_tensors():
         (TypeError, "x is bool", lambda: isomem.all_reduce(tensor([True]))),
         (Exception, "", lambda: isomem.all_reduce(torch.ones(1, device="meta"))),
         (Exception, "", lambda: isomem.all_reduce(x.to_sparse())),
-        (ValueError, "requires a gradient", lambda: isomem.all_gather(weight)),
+        (ValueError, "requires a gradient", lambda: isomem.all_reduce(weight)),
     ):
         with raises(kind, pattern):
             call()

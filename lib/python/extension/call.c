@@ -24,8 +24,26 @@ static struct {
 
 static atomic_int *waiting_on(shmem_team_t team) { return &waiting_calls[(unsigned)team % SHMEMX_MAX_TEAMS]; }
 
+/* The library sees only the calls by which isomem/torch/_tickets.py compares the PEs' backward passes. This knows them
+ * by their numbers, and gives the words that go before its message, or none. */
+static const char *explain_tickets(int *code, const char *message) {
+    if (strstr(message, " is -7654321012345,")) {
+        *code = SHMEMX_ERROR_MISMATCH;
+        return "the PEs are in the backward passes of different calls, as when only some use a result; "
+               "see isomem.torch.functional.tie. It showed as: ";
+    }
+    if (strstr(message, "(nelems 13, dtype uint64, op min"))
+        return "only some PEs are in the backward pass of a call, as when the others do not use its result; "
+               "see isomem.torch.functional.tie. It showed as: ";
+    if (strstr(message, "(nelems 13, dtype uint64, op max"))
+        return "only some PEs record a call for autograd, so they differ in grad mode, replicated or requires_grad; "
+               "in isomem.torch.functional the last may differ. It showed as: ";
+    return "";
+}
+
 PyObject *isomem_py_raise_message(int code, const char *message) {
-    PyObject *text = PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace");
+    const char *explanation = explain_tickets(&code, message);
+    PyObject *text = PyUnicode_FromFormat("%s%s", explanation, message); /* which replaces bad UTF-8 */
     PyObject *errors = text ? PyImport_ImportModule("isomem._errors") : NULL;
     if (errors)
         Py_XDECREF(PyObject_CallMethod(errors, "fail", "iO", code, text));
@@ -52,8 +70,8 @@ bool isomem_py_raise_untold(void) {
     return true;
 }
 
-static _Noreturn void end_job(const char *message) {
-    (void)dprintf(STDERR_FILENO, "isomem: error: %s\n", message);
+static _Noreturn void end_job(int code, const char *message) {
+    (void)dprintf(STDERR_FILENO, "isomem: error: %s%s\n", explain_tickets(&code, message), message);
     /* A launcher kills every PE when one ends, so the others get a moment to say what they saw. */
     (void)nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
     _exit(EXIT_FAILURE);
@@ -63,7 +81,7 @@ void isomem_py_handle_error(int code, shmem_team_t team, const char *message, vo
     (void)context;
     /* Returning lets the team's kernels go on, so it is safe only if an exception is about to be raised. */
     if (atomic_load(&errors_are_fatal) && !atomic_load(waiting_on(team)))
-        end_job(message);
+        end_job(code, message);
     int none = UNTOLD_NONE;
     if (atomic_compare_exchange_strong(&untold.state, &none, UNTOLD_WRITING)) {
         untold.code = code;
@@ -115,7 +133,7 @@ static void finalize_after_success(int status, void *unused) {
         return; /* a daemon thread still uses the library */
     shmem_finalize();
     if (atomic_load(&untold.state) == UNTOLD_READY)
-        end_job(untold.message);
+        end_job(untold.code, untold.message);
 }
 
 bool isomem_py_finalize_at_exit(void) {

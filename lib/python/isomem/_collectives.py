@@ -2,10 +2,11 @@
 
 import array
 import sys
-from typing import Any, Literal, TypeVar
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar, cast
 
 from . import _core
-from ._interop import new_like, refuse_stream, shape_of, tracing
+from ._interop import is_tracked, may_overwrite, new_like, refuse_stream, shape_of, tracing
 from ._teams import WORLD, Team
 
 Op = Literal["sum", "prod", "min", "max", "avg"]
@@ -17,6 +18,14 @@ def operators(stream: object) -> Any:
 
     refuse_stream(stream)
     return _order.namespace
+
+
+def tracked(stream: object) -> Any:
+    from .torch import _tracked
+
+    if stream is not None:
+        raise ValueError("isomem: stream must be None if a tensor requires a gradient; use torch.cuda.stream()")
+    return _tracked
 
 
 def barrier(team: Team = WORLD, *, stream: object = None) -> None:
@@ -34,16 +43,23 @@ def traced_factor(factor: Any) -> tuple[Any, Any]:
     return None, factor
 
 
+def gathered_shape(shape: Sequence[int], pes: int) -> tuple[int, ...]:
+    return (shape[0] * pes, *shape[1:]) if shape else (pes,)
+
+
+def part_shape(call: str, name: str, shape: Sequence[int], pes: int, least_dimensions: int = 1) -> tuple[int, ...]:
+    if len(shape) < least_dimensions or shape[0] % pes:
+        raise ValueError(f"isomem.{call}: {name} has the shape {tuple(shape)}, allowed a multiple of {pes} rows")
+    return shape[0] // pes, *shape[1:]
+
+
 def new_gathered(x: Any, team: Team) -> Any:
-    shape = shape_of("all_gather", "x", x) or (1,)
-    return new_like("all_gather", x, (shape[0] * team.n_pes(), *shape[1:]))
+    return new_like("all_gather", x, gathered_shape(shape_of("all_gather", "x", x), team.n_pes()))
 
 
 def new_part(x: Any, team: Team) -> Any:
-    shape, pes = shape_of("reduce_scatter", "x", x), team.n_pes()
-    if not shape or shape[0] % pes:
-        raise ValueError(f"isomem.reduce_scatter: x has the shape {shape}, allowed a multiple of {pes} rows")
-    return new_like("reduce_scatter", x, (shape[0] // pes, *shape[1:]))
+    call = "reduce_scatter"
+    return new_like(call, x, part_shape(call, "x", shape_of(call, "x", x), team.n_pes()))
 
 
 def all_reduce(
@@ -60,7 +76,9 @@ def all_reduce(
     In a sum, each PE's x may first be multiplied by its `factor`: a number, or an array of one element of x's type, on
     the CPU or on x's GPU. Every PE gives one, or none does.
     """
-    if not tracing():
+    if out is None and is_tracked(x, factor) and may_overwrite(x):
+        tracked(stream).all_reduce_(x, op, factor, team)
+    elif not tracing():
         _core.all_reduce(team.handle, x, x if out is None else out, op, factor, stream)
     elif out is None or out is x:
         operators(stream).all_reduce_(x, op, team.handle, *traced_factor(factor))
@@ -80,7 +98,9 @@ def reduce(
     stream: object = None,
 ) -> ArrayT:
     """`all_reduce`, whose result only PE `root` gets. On the others, the array that is returned is as it was."""
-    if not tracing():
+    if out is None and is_tracked(x, factor) and may_overwrite(x):
+        tracked(stream).reduce_(x, root, op, factor, team)
+    elif not tracing():
         _core.reduce(team.handle, x, x if out is None else out, op, root, factor, stream)
     elif out is None or out is x:
         operators(stream).reduce_(x, op, root, team.handle, *traced_factor(factor))
@@ -93,7 +113,9 @@ def broadcast(
     x: ArrayT, root: int = 0, *, out: ArrayT | None = None, team: Team = WORLD, stream: object = None
 ) -> ArrayT:
     """Gives every PE the x of PE `root`, in place or in `out`, and returns that."""
-    if not tracing():
+    if out is None and is_tracked(x) and may_overwrite(x):
+        tracked(stream).broadcast_(x, root, team)
+    elif not tracing():
         _core.broadcast(team.handle, x, x if out is None else out, root, stream)
     elif out is None or out is x:
         operators(stream).broadcast_(x, root, team.handle)
@@ -104,6 +126,8 @@ def broadcast(
 
 def all_gather(x: ArrayT, *, out: ArrayT | None = None, team: Team = WORLD, stream: object = None) -> ArrayT:
     """Joins every PE's x along the first dimension. x may be this PE's part of `out`."""
+    if out is None and is_tracked(x):
+        return cast(ArrayT, tracked(stream).all_gather(x, team=team))
     result: ArrayT = new_gathered(x, team) if out is None else out
     if tracing():
         operators(stream).all_gather(x, result, team.handle)
@@ -125,6 +149,8 @@ def reduce_scatter(
 
     `factor` is as for `all_reduce`.
     """
+    if out is None and is_tracked(x, factor):
+        return cast(ArrayT, tracked(stream).reduce_scatter(x, op, factor=factor, team=team))
     result: ArrayT = new_part(x, team) if out is None else out
     if tracing():
         operators(stream).reduce_scatter(x, result, op, team.handle, *traced_factor(factor))

@@ -1,10 +1,10 @@
 """Matrix products that are fused with a collective. On a GPU they take float16 or bfloat16."""
 
-from typing import Any
+from typing import Any, cast
 
 from . import _core
-from ._collectives import ArrayT, operators
-from ._interop import is_instance, new_like, shape_of, tracing
+from ._collectives import ArrayT, gathered_shape, operators, part_shape, tracked
+from ._interop import is_instance, is_tracked, new_like, shape_of, tracing
 from ._teams import WORLD, Team
 
 
@@ -71,6 +71,8 @@ def gemm_all_reduce(
     a is (..., k) and b is (n, k).
     """
     if out is None:
+        if is_tracked(a, b, bias):
+            return cast(ArrayT, tracked(stream).gemm_all_reduce(a, b, bias, team))
         out = _new_result("gemm_all_reduce", a, b, shape_of("gemm_all_reduce", "a", a)[:-1])
     if tracing():
         operators(stream).gemm_all_reduce(a, b, out, bias, team.handle)
@@ -90,10 +92,10 @@ def gemm_reduce_scatter(
 ) -> ArrayT:
     """What `gemm_all_reduce` gives, of which PE p gets part p of the first dimension."""
     if out is None:
-        shape, pes = shape_of("gemm_reduce_scatter", "a", a), team.n_pes()
-        if len(shape) < 2 or shape[0] % pes:
-            raise ValueError(f"isomem.gemm_reduce_scatter: a has the shape {shape}, allowed a multiple of {pes} rows")
-        out = _new_result("gemm_reduce_scatter", a, b, (shape[0] // pes, *shape[1:-1]))
+        if is_tracked(a, b, bias):
+            return cast(ArrayT, tracked(stream).gemm_reduce_scatter(a, b, bias, team))
+        call = "gemm_reduce_scatter"
+        out = _new_result(call, a, b, part_shape(call, "a", shape_of(call, "a", a), team.n_pes(), 2)[:-1])
     if tracing():
         operators(stream).gemm_reduce_scatter(a, b, out, bias, team.handle)
     else:
@@ -116,9 +118,10 @@ def all_gather_gemm(
     `gathered` takes every PE's a, and a may be this PE's part of it. The gather hides behind the product only if a is
     symmetric.
     """
+    if out is None and gathered is None and is_tracked(a, b, bias):
+        return cast(ArrayT, tracked(stream).all_gather_gemm(a, b, bias, team))
     shape = shape_of("all_gather_gemm", "a", a)
-    leading = shape[:-1] or (1,)
-    leading = (leading[0] * team.n_pes(), *leading[1:])
+    leading = gathered_shape(shape[:-1], team.n_pes())
     if gathered is None:
         gathered = new_like("all_gather_gemm", a, (*leading, *shape[-1:]), argument="gathered")
     if out is None:

@@ -102,16 +102,40 @@ def new_like(call: str, model: Any, shape: Sequence[int], dtype: str | None = No
     raise TypeError(f"isomem.{call}: {argument} is needed, since no {type(model).__name__} can be made for the result")
 
 
-def autograd_hooks(kind: type) -> tuple[object, object] | None:
-    """For the extension: if this is a type of tensor, how to ask for the grad mode and how to raise versions."""
+def is_tracked(*arrays: Any) -> bool:
+    """Whether autograd must record a call on these."""
+    if (torch := sys.modules.get("torch")) is not None:
+        for array in arrays:
+            if array is not None and isinstance(array, torch.Tensor) and array.requires_grad:
+                return bool(torch.is_grad_enabled())
+    return False
+
+
+def may_overwrite(array: Any) -> bool:
+    """Whether a recorded call can write in place. Autograd forbids that for a leaf that it tracks, and its views."""
+    if not is_instance(array, "torch", "Tensor"):
+        return array is None
+    # The compiler refuses such a view itself, and would make its base another input of the graph.
+    base = array if tracing() or array._base is None else array._base
+    return not (base.requires_grad and base.is_leaf)
+
+
+def autograd_hooks(kind: type) -> tuple[object, object, object] | None:
+    """For the extension: if this is a type of tensor, how to ask for the modes of autograd and to raise versions."""
     torch = sys.modules.get("torch")
     if torch is None or not issubclass(kind, torch.Tensor):
         return None
-    return torch.is_grad_enabled, torch._C._increment_version
+    return torch.is_grad_enabled, torch._C._increment_version, vars(torch.autograd.forward_ad)
 
 
 def refuse_gradient(call: str, name: str) -> NoReturn:
     raise ValueError(
-        f"isomem.{call}: {name} requires a gradient, and the call has none; "
-        "make it under torch.no_grad() or in a torch.autograd.Function"
+        f"isomem.{call}: {name} requires a gradient, and this form of the call has none; "
+        "see isomem.torch.functional, or make it under torch.no_grad() or in a torch.autograd.Function"
     )
+
+
+def refuse_tangent(call: str, name: str, tensor: Any) -> None:
+    """For the extension, while forward-mode differentiation is on."""
+    if sys.modules["torch"].autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(f"isomem.{call}: {name} has a tangent, and no call has a forward-mode derivative")

@@ -1,10 +1,10 @@
 """An allreduce, a residual add and an RMSNorm in one call. The arrays are float16, bfloat16 or float32."""
 
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from . import _core
-from ._collectives import ArrayT, operators
-from ._interop import is_instance, new_like, shape_of, tracing
+from ._collectives import ArrayT, operators, tracked
+from ._interop import is_instance, is_tracked, may_overwrite, new_like, shape_of, tracing
 from ._teams import WORLD, Team
 
 _NONE, _STATIC, _COMPUTED = 0, 1, {"rows": 2, "groups": 3}  # shmemx_quantization_t
@@ -46,6 +46,8 @@ def all_reduce_rms_norm(
     `weight + weight_bias`. A row's bits do not depend on the rows beside it.
     """
     if out is None:
+        if residual_out is None and is_tracked(x, weight, residual) and may_overwrite(residual):
+            return cast(ArrayT, tracked(stream).all_reduce_rms_norm(x, weight, residual, eps, weight_bias, team))
         out = new_like("all_reduce_rms_norm", x, shape_of("all_reduce_rms_norm", "x", x))
     _run((x, weight, residual, out, residual_out, None, None), (eps, weight_bias, _NONE), team, stream)
     return out

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._interop import refuse_gradient
+from .._interop import refuse_gradient, tracing
 from ._order import do_nothing, library, namespace, run_in_order
 
 Kernel = TypeVar("Kernel", bound=Callable[..., None])
@@ -49,9 +49,18 @@ def _uses(parameters: Sequence[Any], arguments: Sequence[Any]) -> Iterator[_Use]
             yield from (_Use(parameter, index, item) for index, item in enumerate(argument) if isinstance(item, Tensor))
 
 
-def _is_eager(uses: list[_Use]) -> bool:
-    is_plain = all(type(use.tensor) is Tensor for use in uses)
-    return is_plain and not uses[0].tensor.is_meta and not torch._C._len_torch_dispatch_stack()
+def _is_eager(tensors: list[Tensor]) -> bool:
+    is_plain = all(type(tensor) in (Tensor, torch.nn.Parameter) for tensor in tensors)
+    return is_plain and not tensors[0].is_meta and not torch._C._len_torch_dispatch_stack()
+
+
+def make(kernel: Callable[..., None], *arguments: Any) -> None:
+    """Calls a kernel that `operator` has taken, through PyTorch's dispatcher only if something may be tracing."""
+    tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+    if tensors and not tracing() and _is_eager(tensors):
+        kernel(*arguments)
+    else:
+        getattr(namespace, kernel.__name__)(*arguments)
 
 
 def _overlap(one: Tensor, other: Tensor) -> bool:
@@ -118,7 +127,7 @@ def operator(
 
         def expand(*arguments: Any) -> None:
             uses = list(_uses(parameters, arguments))
-            if not uses or _is_eager(uses):
+            if not uses or _is_eager([use.tensor for use in uses]):
                 return kernel(*arguments)
             # The kernel minds autograd too, but it runs only once the backward pass has been traced.
             device = uses[0].tensor.device
