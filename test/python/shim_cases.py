@@ -192,6 +192,30 @@ def case_counts_that_run_past_x():
     assert not out.values.any()
 
 
+def case_the_errors_of_autograds_tickets_are_explained():
+    """These are the calls of isomem/torch/_tickets.py, whose tensors the shim cannot hold."""
+
+    def reduce(op):
+        isomem.all_reduce(Tensor([1] * 13, "uint64"), op, out=Tensor([0] * 13, "uint64"), team=team)
+
+    def send_nothing(count):
+        nothing, counts, received = Tensor([], "int64"), Tensor([count] * pes, "int64"), Tensor([0] * pes, "int64")
+        nothing.address = 0
+        isomem.all_to_all_v(nothing, counts, out=nothing, recv_counts=received, team=team)
+
+    isomem.init(kernel_errors="raise")
+    for pattern, call in (
+        ("backward passes of different calls", lambda: send_nothing(-7654321012345 * me)),
+        ("only some PEs are in the backward pass", lambda: reduce("min") if me else send_nothing(0)),
+        ("only some PEs record", lambda: reduce("max") if me else send_nothing(0)),
+    ):
+        team = isomem.WORLD.split(range(pes))
+        reduce("max"), reduce("min"), send_nothing(0), synchronize(), team.check(), isomem.barrier()
+        with raises(isomem.MismatchError, pattern):
+            call(), synchronize(), team.check()
+        team.destroy()
+
+
 def a_kernels_error_ends_the_job():
     disagree()
     os.write(1, b"went on\n")

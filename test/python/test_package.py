@@ -61,6 +61,13 @@ class Package(Installed):
     def test_the_compiler_and_autograd(self):
         self.assert_all_passed(HERE / "graph_cases.py", self.torchrun(2, HERE / "graph_cases.py"))
 
+    def test_gradients(self):
+        self.assert_all_passed(HERE / "gradient_cases.py", self.torchrun(3, HERE / "gradient_cases.py"))
+
+    def test_the_benchmark_of_gradients(self):
+        output = self.torchrun(2, SOURCE / "tools/bench/torch_gradients.py", "--device=cpu", "--tokens=8", "--hidden=8")
+        self.assertRegex(output, r"sequence +8( +\d+){2}")
+
     def test_the_pass_that_fuses_norms(self):
         self.assert_all_passed(HERE / "fusion_cases.py", self.torchrun(2, HERE / "fusion_cases.py"))
 

@@ -24,6 +24,10 @@ class OnGpu(Installed):
         output = self.torchrun(2, HERE / "graph_cases.py", env={"ISOMEM_TEST_DEVICE": "cuda"})
         self.assert_all_passed(HERE / "graph_cases.py", output)
 
+    def test_gradients(self):
+        output = self.torchrun(3, HERE / "gradient_cases.py", env={"ISOMEM_TEST_DEVICE": "cuda"})
+        self.assert_all_passed(HERE / "gradient_cases.py", output)
+
     def test_the_pass_that_fuses_norms(self):
         output = self.torchrun(2, HERE / "fusion_cases.py", env={"ISOMEM_TEST_DEVICE": "cuda"})
         self.assert_all_passed(HERE / "fusion_cases.py", output)
