@@ -46,6 +46,15 @@ ISOMEM_EXPORT int shmemx_exchange_ex(shmem_team_t team, const shmemx_message_t *
                                      const shmemx_message_t *recvs, size_t nrecvs, cudaStream_t stream,
                                      const shmemx_message_options_t *options);
 
+typedef enum {
+    SHMEMX_PROBE_NOTHING = 0,
+    SHMEMX_PROBE_MESSAGE = 1, /* its next message has begun to arrive */
+    SHMEMX_PROBE_LEFT = 2     /* none has, and it has left the team. On another machine one may yet be on its way */
+} shmemx_probe_t;
+
+/* For messages on the CPU: what a receive from `pe` would find. It never waits, and counts as a receive for threads. */
+ISOMEM_EXPORT int shmemx_probe(shmem_team_t team, int pe, shmemx_probe_t *found);
+
 #ifdef __cplusplus
 }
 #endif

@@ -167,6 +167,26 @@ static struct flow flow_from(const struct isomem_message_list *list, const struc
     return flow;
 }
 
+int shmemx_probe(shmem_team_t team, int pe, shmemx_probe_t *found) {
+    struct isomem_team *own = NULL;
+    int code = isomem_team_find(__func__, team, &own);
+    if (code || (code = isomem_team_adopt_error(own, __func__)))
+        return code;
+    if (!found)
+        return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, __func__, "found is null");
+    if (pe < 0 || pe >= own->size)
+        return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, __func__, "pe is %d, allowed 0..%d", pe, own->size - 1);
+    /* First, since a PE may send and then go. */
+    const bool left = isomem_peer_is_lost(own->job, own->pes[pe], NULL, 0) || isomem_has_departed(own, pe) ||
+                      (isomem_same_machine(own, pe, own->my_rank) && isomem_member_has_left(&own->members[pe]));
+    const struct isomem_rings rings = isomem_host_rings_of(own, own->my_rank);
+    const struct isomem_ring *ring = isomem_ring_at(&rings, (uint32_t)pe, 0);
+    const uint32_t step = (uint32_t)ring->received;
+    const bool has_come = isomem_ring_lead(load(&ring->headers[step % ISOMEM_RING_PACKET_SLOTS]), step + 1) == 0;
+    *found = has_come ? SHMEMX_PROBE_MESSAGE : left ? SHMEMX_PROBE_LEFT : SHMEMX_PROBE_NOTHING;
+    return SHMEMX_SUCCESS;
+}
+
 int isomem_host_exchange(const struct isomem_message_list *list) {
     enum { FEW = 16 };
     const size_t most = isomem_smaller(list->count, 2 * (size_t)list->team->size);

@@ -63,6 +63,24 @@ static void check_buffered(void) {
     CHECK(me < pes - 1 || (shmemx_recv(WORLD, found, sizeof found, 0, HOST) == 0 && strcmp(found, "sent") == 0));
 }
 
+static void check_probe(void) {
+    const shmemx_message_options_t options = {sizeof options, .buffered = 1};
+    shmemx_probe_t found = SHMEMX_PROBE_LEFT;
+    int number = me;
+    CHECK(shmemx_probe(WORLD, left, &found) == 0 && found == SHMEMX_PROBE_NOTHING);
+    shmem_barrier_all();
+    CHECK(shmemx_exchange_ex(WORLD, &(shmemx_message_t){&number, sizeof number, right}, 1, NULL, 0, HOST, &options) ==
+          0);
+    while (found == SHMEMX_PROBE_NOTHING)
+        CHECK(shmemx_probe(WORLD, left, &found) == 0);
+    CHECK(found == SHMEMX_PROBE_MESSAGE);
+    CHECK(shmemx_recv(WORLD, &number, sizeof number, left, HOST) == 0 && number == left);
+    CHECK(shmemx_probe(WORLD, left, &found) == 0 && found == SHMEMX_PROBE_NOTHING);
+    CHECK_ERROR(shmemx_probe(WORLD, pes, &found), "pe is");
+    CHECK_ERROR(shmemx_probe(WORLD, 0, NULL), "found is null");
+    shmem_barrier_all();
+}
+
 /* A ring's words have 15 bits of its count of steps. */
 static void check_wrap(void) {
     enum { BATCH = 1000 };
@@ -86,6 +104,7 @@ void test_messages(void) {
     check_all_with_all();
     check_two_threads();
     check_buffered();
+    check_probe();
     check_wrap();
     CHECK_ERROR(shmemx_send(WORLD, out, 1, pes, HOST), "pe is");
     CHECK_ERROR(shmemx_recv(WORLD, NULL, 1, 0, HOST), "dest is null");
