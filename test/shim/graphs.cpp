@@ -45,13 +45,14 @@ bool all_joined(const CUstream_st &origin) {
     return true;
 }
 
+bool all_done(const Tasks &tasks) {
+    return std::all_of(tasks.begin(), tasks.end(), [](const auto &task) { return task->done.load(); });
+}
+
 } // namespace
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-    return on_stream(stream, [](const CUstream_st &found) -> int {
-        const auto is_done = [](const auto &task) { return task->done.load(); };
-        return std::all_of(found.last.begin(), found.last.end(), is_done) ? 0 : NOT_READY;
-    });
+    return on_stream(stream, [](const CUstream_st &found) -> int { return all_done(found.last) ? 0 : NOT_READY; });
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
@@ -69,6 +70,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
         *event = {tasks_before_next(found), found.capture, found.last_nodes, found.milliseconds};
         return CU_OK;
     });
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    return event->capture ? remember(STREAM_CAPTURE_UNSUPPORTED) : cudaError_t(all_done(event->tasks) ? 0 : NOT_READY);
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
