@@ -8,7 +8,9 @@ bool shmemx_internal_team_exists(shmem_team_t team) {
     return !isomem_team_find(__func__, team, &found);
 }
 
-void shmemx_internal_set_wait_poll(void (*poll)(void)) { isomem_wait_poll = poll; }
+shmemx_internal_poll_t shmemx_internal_set_wait_poll(shmemx_internal_poll_t poll) {
+    return __atomic_exchange_n(&isomem_wait_poll, poll, __ATOMIC_RELAXED);
+}
 
 void shmemx_internal_team_abandon(shmem_team_t team, const char *call) {
     struct isomem_team *found = NULL;

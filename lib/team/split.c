@@ -305,54 +305,6 @@ int shmemx_team_shrink(shmem_team_t team, const int *excluded, int nexcluded, sh
     return code;
 }
 
-/* A PE with no team takes part all the same, with a slot of -1, so that the others fail too. */
-static int gather_offers(const char *call, struct isomem_team *team, const int *pes, int npes,
-                         shmemx_allgather_fn_t allgather, void *context) {
-    const struct offer mine = team ? make_offer(team) : (struct offer){.slot = -1};
-    struct offer *offers = calloc((size_t)npes, sizeof *offers);
-    if (!offers)
-        return isomem_fail_errno(call, "calloc");
-    int code = team ? SHMEMX_SUCCESS : SHMEMX_ERROR_OUT_OF_MEMORY;
-    if (allgather(&mine, offers, sizeof mine, context))
-        code = isomem_fail(SHMEMX_ERROR_SYSTEM, call, "the allgather failed");
-    for (int rank = 0; team && rank < npes && !code; rank++) {
-        if (offers[rank].slot < 0)
-            code = isomem_fail(SHMEMX_ERROR_OUT_OF_MEMORY, call, "PE %d has no room for another team", pes[rank]);
-        else
-            take_offer(team, rank, pes[rank], &offers[rank]);
-    }
-    free(offers);
-    return code;
-}
-
-int shmemx_internal_team_join(const int *pes, int npes, shmemx_allgather_fn_t allgather, void *context,
-                              shmem_team_t *handle) {
-    static const char call[] = "shmemx_team_join";
-    struct isomem_team *world = NULL;
-    int code = isomem_team_find(call, SHMEM_TEAM_WORLD, &world);
-    if (code || (code = check_list(call, world, "pes", pes, npes)))
-        return code;
-    int my_rank = npes - 1;
-    while (my_rank >= 0 && pes[my_rank] != isomem_job.my_pe)
-        my_rank--;
-    if (my_rank < 0)
-        return isomem_fail(INVALID, call, "pes does not list this PE");
-    struct isomem_team *team = isomem_team_reserve(&isomem_job, call, npes, false);
-    if ((code = gather_offers(call, team, pes, npes, allgather, context)) || !team) {
-        if (team)
-            isomem_team_close(team);
-        return code;
-    }
-    team->my_rank = my_rank;
-    team->num_contexts = 0;
-    isomem_team_open(team);
-    if ((code = isomem_team_agree(team, call, isomem_team_hooks->create(team, call))))
-        destroy(team);
-    else
-        *handle = team->handle;
-    return code;
-}
-
 ISOMEM_ROUTINE(void, shmem_team_destroy)(shmem_team_t team) {
     if (team == SHMEM_TEAM_INVALID) /* as when a program cleans up after an error, which it has yet to read */
         return;

@@ -108,22 +108,19 @@ static PyObject *leave_split(struct isomem_py_call *call, int code, shmem_team_t
     return isomem_py_leave(call, code) ? PyLong_FromLong(team) : NULL;
 }
 
-/* parent, the PEs as bytes of C ints, and None; or, where only those PEs of the world call, a gather among them */
+/* parent, the PEs as bytes of C ints */
 static PyObject *team_create(PyObject *module, PyObject *arguments) {
     struct isomem_py_call call;
-    struct isomem_py_gatherer gatherer = {.call = "Team.split"};
     shmem_team_t parent, team = SHMEM_TEAM_INVALID;
     Py_buffer pes;
     PyObject *made = NULL;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&y*O", LIVE(parent), &pes, &gatherer.function))
+    if (!PyArg_ParseTuple(arguments, "O&y*", LIVE(parent), &pes))
         return NULL;
-    const bool members_only = gatherer.function != Py_None;
-    const int count = (int)(gatherer.pes = (size_t)pes.len / sizeof(int)), gpu = *isomem_py_gpu_of(parent);
-    if (isomem_py_enter(&call, gatherer.call, members_only ? SHMEM_TEAM_INVALID : parent, true)) {
-        const int code = members_only ? shmemx_internal_team_join(pes.buf, count, isomem_py_gather, &gatherer, &team)
-                                      : shmemx_team_from_pes(parent, pes.buf, count, &team);
-        made = leave_split(&call, code, team, gpu, !members_only && !call.in_world);
+    const int gpu = *isomem_py_gpu_of(parent);
+    if (isomem_py_enter(&call, "Team.split", parent, true)) {
+        const int code = shmemx_team_from_pes(parent, pes.buf, (int)((size_t)pes.len / sizeof(int)), &team);
+        made = leave_split(&call, code, team, gpu, !call.in_world);
     }
     PyBuffer_Release(&pes);
     return made;

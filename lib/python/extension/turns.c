@@ -73,12 +73,25 @@ void isomem_py_end_turn(const struct isomem_py_call *call) {
     *link = call->next;
 }
 
+/* Returns whether a process group had offered a world, or -1 with an exception. */
+static int start_offered_world(void) {
+    PyObject *runtime = PyImport_ImportModule("isomem._runtime");
+    PyObject *started = runtime ? PyObject_CallMethod(runtime, "start_offered", NULL) : NULL;
+    const int result = started ? started == Py_True : -1;
+    Py_XDECREF(started);
+    Py_XDECREF(runtime);
+    return result;
+}
+
 bool isomem_py_team_is_live(shmem_team_t team) {
     bool is_closing = false; /* then even asking about it would read memory that is being freed */
     for (const struct isomem_py_call *call = calls; call; call = call->next)
         is_closing |= closes(call, team);
     if (!is_closing && shmemx_internal_team_exists(team))
         return true;
+    const int started = !is_closing && team == SHMEM_TEAM_WORLD ? start_offered_world() : 0;
+    if (started)
+        return started > 0;
     if (is_closing)
         isomem_py_raise_message(SHMEMX_ERROR_INVALID_ARGUMENT, "the team is being destroyed");
     else if (isomem_py_stands_alone(team)) /* destroyed, or else this is a forked child */

@@ -46,6 +46,10 @@ _BY_CODE: dict[int, type[Error]] = {
 }
 
 
+def error_class(code: int) -> type[Error]:
+    return _BY_CODE.get(code, Error)
+
+
 def fail(code: int, message: str) -> NoReturn:
     """Raises the exception of a SHMEMX_ERROR_ code, for the extension."""
-    raise _BY_CODE.get(code, Error)(message)
+    raise error_class(code)(message)

@@ -18,13 +18,21 @@ Allgather = Callable[[bytes], Iterable[bytes]]
 @dataclass
 class Job:
     allgather: Allgather | None  # kept, since it may hold the server of the others' store
-    token: bytearray  # the same on all PEs, and on no other job's
     gpu: int | None = None
     raises_kernel_errors: bool = False
     asked_for: bool = False  # by init(), and not only by a process group
 
 
+@dataclass
+class Offer:
+    """A world that a process group of all ranks stands ready to start."""
+
+    allgather: _store.StoreGather
+    timeout: float
+
+
 job: Job | None = None
+_offer: Offer | None = None
 
 
 def joined(allgather: Allgather) -> Callable[[bytes], bytes]:
@@ -34,10 +42,27 @@ def joined(allgather: Allgather) -> Callable[[bytes], bytes]:
 def start(allgather: Allgather | None, rank: int, size: int) -> Job:
     global job
     _core.init(allgather and joined(allgather), rank, size)
-    job = Job(allgather, bytearray(os.urandom(16)))
+    job = Job(allgather)
     WORLD._open()
-    _core.all_reduce(WORLD.handle, job.token, job.token, "sum", None, None)
     return job
+
+
+def offer(new: Offer | None) -> None:
+    """The world's numbers are known from now on, so asking for them waits for no other PE."""
+    global _offer
+    _offer = new
+    if job is None:
+        WORLD._rank, WORLD._pes = (new.allgather.rank, tuple(range(new.allgather.size))) if new else (-1, ())
+
+
+def start_offered() -> bool:
+    """The extension calls it where a call needs the world, and none runs."""
+    if _offer is None:
+        return False
+    start(_offer.allgather, _offer.allgather.rank, _offer.allgather.size)
+    if "SHMEMX_TIMEOUT" not in os.environ:
+        WORLD.set_timeout(_offer.timeout)
+    return True
 
 
 def running() -> Job:
@@ -67,7 +92,7 @@ def init(
         if job:
             raise Error("isomem.init: a job is running; drop its symmetric arrays and call isomem.finalize() first")
         start(allgather, rank, size)
-    elif job:
+    elif job or start_offered():
         WORLD.check()
     elif found := _store.torch_job():
         start(found[0] or (lambda mine: [mine]), found[1], found[2])
@@ -171,3 +196,4 @@ def finalize() -> None:
             job = None
             for team in _teams_of_world():
                 team._close()
+            offer(_offer)

@@ -128,7 +128,7 @@ class Team:
         Or makes a team for each `color`, ordered by `key` and then as here. A PE with a negative color gets None.
         """
         if pes is not None and color is None and not key:
-            handle = _core.team_create(self.handle, _ints("Team.split", "pes", pes), None)
+            handle = _core.team_create(self.handle, _ints("Team.split", "pes", pes))
         elif pes is None and color is not None:
             color, key = read_int("Team.split", "color", color), read_int("Team.split", "key", key)
             handle = _core.team_split(self.handle, color, key)
@@ -187,11 +187,6 @@ class Team:
         if self._pes and self.stands_alone:
             return f"<isomem.Team of {len(self._pes)} PEs, standing alone>"
         return f"<isomem.Team of PEs {list(self._pes)}>" if self._pes else "<isomem.Team, not live>"
-
-
-def join(pes: Iterable[int], gather: Callable[[bytes], bytes]) -> Team:
-    """A team of these PEs of the world, who alone call this."""
-    return Team(_core.team_create(WORLD.handle, _ints("Team.split", "pes", pes), gather))._open()
 
 
 WORLD = Team(0)

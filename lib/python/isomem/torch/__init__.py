@@ -1,6 +1,7 @@
 """isomem for PyTorch: symmetric tensors, the custom operators, and the torch.distributed backend "isomem"."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed
@@ -8,9 +9,12 @@ import torch.distributed
 from .. import _memory
 from .._teams import WORLD, Team
 from . import _operators as _operators  # which defines them
+from . import functional
 from ._moe import Dispatcher, Router
 
-__all__ = ["Dispatcher", "Router", "empty", "empty_shareable", "fuse_norms", "register", "team_of", "zeros"]
+__all__ = ["Dispatcher", "Router", "empty", "empty_shareable", "functional", "fuse_norms", "mem_pool", "register", "team_of", "zeros"]
+
+_teams: WeakKeyDictionary[Any, Team] = WeakKeyDictionary()  # by process group
 
 
 def empty(
@@ -40,11 +44,25 @@ def register(x: torch.Tensor, *, team: Team = WORLD) -> torch.Tensor:
 
 
 def team_of(group: Any = None) -> Team:
-    """The team of a process group of the backend "isomem"; by default, of the default group."""
-    team = getattr(torch.distributed.group.WORLD if group is None else group, "team", None)
-    if not isinstance(team, Team):
-        raise ValueError("isomem.torch.team_of: group must be a process group of the backend 'isomem' with this rank")
-    return team
+    """The team of a process group of the backend "isomem"; by default, of the default group. It stands alone."""
+    group = torch.distributed.group.WORLD if group is None else group
+    if group not in _teams:  # a fused norm asks in every call
+        from ._backend import team_with
+        from ._register import backend_of
+
+        if (backend := backend_of(group)) is None:
+            raise ValueError(
+                "isomem.torch.team_of: group must be a process group of the backend 'isomem' with this rank"
+            )
+        _teams[group] = team_with(backend.team_handle)
+    return _teams[group]
+
+
+def mem_pool() -> Any:
+    """The current GPU's `torch.cuda.MemPool` of shareable memory, on which the backend's long calls copy nothing."""
+    from ._backend import pool_of
+
+    return pool_of(torch.cuda.current_device())
 
 
 def fuse_norms(enabled: bool = True) -> None:
@@ -57,15 +75,7 @@ def fuse_norms(enabled: bool = True) -> None:
     switch(enabled)
 
 
-def _make_group(options: Any, backend_options: object) -> Any:
-    from ._backend import ProcessGroup
-
-    return ProcessGroup(options)
-
-
-def _register_backend() -> None:
-    torch.distributed.Backend.register_backend("isomem", _make_group, extended_api=True, devices=["cpu", "cuda"])
-
-
 if torch.distributed.is_available():
+    from ._register import register as _register_backend
+
     _register_backend()

@@ -28,8 +28,14 @@ class Sum(NamedTuple):
 
 
 def isomem_groups() -> list[str]:
-    names = torch.distributed.distributed_c10d._world.pg_names if torch.distributed.is_available() else {}
-    return sorted(name for group, name in names.items() if group.name() == "isomem")
+    """As DEVICE:NAME, since a group may have another backend for some devices."""
+    configs = torch.distributed.distributed_c10d._world.pg_backend_config if torch.distributed.is_available() else {}
+    return sorted(
+        entry.removesuffix("isomem") + group.group_name
+        for group, config in configs.items()
+        for entry in config.split(",")
+        if entry.endswith(":isomem")
+    )
 
 
 def same_sizes(one: Any, other: Any) -> bool:
@@ -70,7 +76,7 @@ def find_sum(result: Node) -> Sum | None:
             return Sum(call, result, x, token, call.kwargs["team"], None)
     elif is_wait(result) and call.target is _functional.all_reduce.default and len(call.users) == 1:
         x, op, group = call.args
-        if op == "sum" and group in isomem_groups():
+        if op == "sum" and f"{x.meta['val'].device.type}:{group}" in isomem_groups():
             return Sum(call, result, x, None, -1, group)
     return None
 
