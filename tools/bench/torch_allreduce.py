@@ -55,15 +55,15 @@ def graphed_us(call: Call, size: int, samples: int) -> float:
     return slowest_median(sample, samples)
 
 
-def host_us(call: Call, on_gpu: bool, samples: int) -> float:
+def host_us(call: Call, on_gpu: bool, samples: int, calls: int = EAGER_CALLS) -> float:
     def sample() -> float:
         start = time.perf_counter()
-        for _ in range(EAGER_CALLS):
+        for _ in range(calls):
             call()
         spent = time.perf_counter() - start
         if on_gpu:
             torch.cuda.synchronize()
-        return spent * 1e6 / EAGER_CALLS
+        return spent * 1e6 / calls
 
     return slowest_median(sample, samples)
 
@@ -74,6 +74,11 @@ def check(name: str, call: Call, x: torch.Tensor) -> None:
     if not (x == isomem.n_pes() + isomem.n_pes() // 2).all():
         sys.exit(f"PE {isomem.my_pe()}: {name} gave a wrong sum of {x.nbytes} bytes")
     x.zero_()  # so that repeated sums stay finite
+
+
+def choose_gpu() -> None:
+    local_rank = os.environ.get("LOCAL_RANK", os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK", "0"))
+    torch.cuda.set_device(int(local_rank) % torch.cuda.device_count())
 
 
 def start_peer(backend: str) -> None:
@@ -109,8 +114,7 @@ def main() -> None:
     isomem.init()
     on_gpu, peer = options.device == "cuda", "nccl" if options.device == "cuda" else "gloo"
     if on_gpu:
-        local_rank = os.environ.get("LOCAL_RANK", os.environ.get("OMPI_COMM_WORLD_LOCAL_RANK", "0"))
-        torch.cuda.set_device(int(local_rank) % torch.cuda.device_count())
+        choose_gpu()
     c_figures = read_c_figures(options.c_figures) if options.c_figures else {}
     sizes = options.sizes or sorted(c_figures) or [1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
     buffer = isomem.torch.empty(max(sizes) // 2, torch.bfloat16, options.device)
