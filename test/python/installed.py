@@ -51,6 +51,7 @@ class Installed(unittest.TestCase):
         temporary = tempfile.TemporaryDirectory(prefix="isomem-")
         cls.folder = Path(temporary.name)
         cls.addClassCleanup(temporary.cleanup)
+        ENVIRONMENT["TORCH_EXTENSIONS_DIR"] = str(cls.folder)  # where the backend is compiled
         cls.python, cls.site = cls.make_environment("clean")
         cls.config = [f"-Csetup-args={argument}" for argument in cls.setup_args]
         try:
@@ -92,9 +93,16 @@ class Installed(unittest.TestCase):
     def mpirun(self, pes, *arguments, **options):
         return execute(ISOMEM_RUN, "-np", pes, self.python, *arguments, cwd=self.folder, **options)
 
-    def torchrun(self, pes, *arguments, **options):
+    def need_pytorch(self):
         if execute(self.python, "-c", "import importlib.util as util; print(util.find_spec('torch'))") == "None\n":
             self.skipTest("no PyTorch: install micromamba, or name a Python that has it in ISOMEM_TEST_PYTHON")
+
+    def run_cases_with_pytorch(self, cases, **options):
+        self.need_pytorch()
+        self.assert_all_passed(cases, execute(self.python, cases, cwd=self.folder, **options))
+
+    def torchrun(self, pes, *arguments, **options):
+        self.need_pytorch()
         launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={pes}"
         return execute(self.python, *launcher, *arguments, cwd=self.folder, **options)
 

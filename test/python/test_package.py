@@ -56,7 +56,25 @@ class Package(Installed):
         output = self.torchrun(3, HERE / "torch_cases.py")
         self.assert_all_passed(HERE / "torch_cases.py", output)
         self.assertIn("3 PEs on cpu agree with one PE", output)
+        self.assertIn("3 stages on cpu agree with one process", output)
         self.assertRegex(output, r" 1024 +- +- +-( +\d+\.\d\d){3}")
+        self.assertRegex(output, r"all_gather, list, async( +\d+\.\d\d){3}")
+
+    def test_backend(self):
+        self.need_pytorch()
+        execute(self.python, "-m", "isomem.torch", env={"CXXFLAGS": "-Wall -Wextra -Werror"})
+        for name in "backend_cases", "backend_group_cases", "backend_training_cases", "compiling_cases":
+            self.run_cases_with_pytorch(HERE / f"{name}.py")
+
+    def test_backend_on_the_shim(self):
+        env = {**SHIM, "ISOMEM_TEST_DEVICE": "shim", "ISOMEM_SHIM_TORCH": self.folder / "shim_torch.so"}
+        env["ISOMEM_SHIM_SMS"] = 132  # a block has an SM to itself there, and messages in two streams run at once
+        self.need_pytorch()
+        if execute(self.python, "-c", "import torch; print(torch.version.cuda)") != "None\n":
+            self.skipTest("the shim stands in for CUDA only in a PyTorch that has none")
+        execute(self.python, HERE / "shim_torch.py", env=env)
+        for name in "backend_cases", "backend_group_cases", "backend_stream_cases":
+            self.run_cases_with_pytorch(HERE / f"{name}.py", env=env)
 
     def test_the_compiler_and_autograd(self):
         self.assert_all_passed(HERE / "graph_cases.py", self.torchrun(2, HERE / "graph_cases.py"))

@@ -16,6 +16,11 @@ class OnGpu(Installed):
         output = self.torchrun(3, HERE / "torch_cases.py", env={"ISOMEM_TEST_DEVICE": "cuda"})
         self.assert_all_passed(HERE / "torch_cases.py", output)
 
+    def test_the_backend(self):
+        for cases in sorted(HERE.glob("backend_*cases.py")):
+            output = execute(HERE / "backend-on-gpu", cases.name, env={"ISOMEM_TEST_PYTHON": self.python})
+            self.assert_all_passed(cases, output)
+
     def test_teams_that_stand_alone(self):
         output = execute(self.python, HERE / "alone_cases.py", env={"ISOMEM_TEST_DEVICE": "cuda"})
         self.assert_all_passed(HERE / "alone_cases.py", output)
