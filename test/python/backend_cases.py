@@ -1,5 +1,6 @@
 """The operations of torch.distributed, each beside gloo or NCCL. See ranks.py."""
 
+import gc
 import itertools
 
 import isomem
@@ -159,6 +160,7 @@ def case_the_debugging_mode(rank):
         dist.all_reduce(rank.mine(1 + rank.me))
     rank.meet("told")
     dist.destroy_process_group()
+    gc.collect()  # some versions pass no shutdown on in this mode, and the exception's frames hold the group
     with raises(isomem.Error, "destroyed"):
         team.check()
 

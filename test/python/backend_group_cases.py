@@ -51,7 +51,7 @@ def case_splits(rank):
         dist.new_subgroups_by_enumeration([[0, 2], [1, 3]])[0],
         dist.new_group(pair, use_local_synchronization=True),
     ]
-    if KIND == "cuda" or (KIND == "cpu" and torch.__version__ >= "2.16"):  # before that, PyTorch asks for a GPU
+    if ON_GPU or torch.__version__ >= "2.16":  # before that, PyTorch asks for a GPU
         groups += [dist.split_group(split_ranks=[[0, 2], [1, 3]])]
         if (three := dist.split_group(split_ranks=[[0, 1, 3]])) not in (None, dist.GroupMember.NON_GROUP_MEMBER):
             rank.check_sum(three, 7)
@@ -62,6 +62,15 @@ def case_splits(rank):
     rank.check_sum(dist.new_subgroups(2)[0], 3 if me < 2 else 7)
     if KIND != "shim":
         rank.check_sum(dist.init_device_mesh(rank.device.type, (2, 2)).get_group(0), sum(pair) + 2)
+
+
+@on_ranks(3, kinds=("cuda", "shim"))
+def case_a_split_beside_gloo(rank):
+    rank.start("cpu:gloo,cuda:isomem", bound=True)
+    group = dist.split_group(split_ranks=[[0, 2], [1]])
+    rank.check_sum(group, 2 if rank.me == 1 else 4)
+    dist.all_reduce(x := torch.ones(1), group=group)
+    assert x.item() == group.size()
 
 
 @on_ranks(2)

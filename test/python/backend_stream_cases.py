@@ -108,7 +108,7 @@ def case_the_pools_allocator(rank):
     assert isomem.register(memory, team=team).address != address
     isomem.collect(team)
     library.isomem_pool_free(ctypes.c_void_p(address), size, rank.device.index, None)
-    assert not library.isomem_pool_allocate(ctypes.c_size_t(1 << 46), rank.device.index, None)
+    assert not library.isomem_pool_allocate(ctypes.c_size_t(1 << 39), rank.device.index, None)
 
 
 @on_ranks(2, ("cuda",))

@@ -44,7 +44,7 @@ team = isomem.WORLD.split(reversed(range(pes)))
 generator = torch.Generator().manual_seed(me)
 isomem.torch.fuse_norms()
 
-calls = []  # those that reached the extension: the name and the team
+calls = []  # those that reached the extension or the backend: the name and the team
 
 
 def record(name, function, handle, *arguments):
@@ -54,6 +54,18 @@ def record(name, function, handle, *arguments):
 
 for name in FUSED, PLAIN, "all_gather":
     setattr(_core, name, functools.partial(record, name, getattr(_core, name)))
+
+
+def record_the_backends(keys, tensors, group, *arguments):
+    """It sits just above the backend, in PyTorch's dispatcher."""
+    with contextlib.suppress(ValueError):  # of gloo
+        calls.append((PLAIN, isomem.torch.team_of(dist.ProcessGroup.unbox(group)).handle))
+    below = keys.remove(torch._C.DispatchKey.BackendSelect)
+    return torch.ops.c10d.allreduce_.default.redispatch(below, tensors, group, *arguments)
+
+
+spy = torch.library.Library("c10d", "IMPL")
+spy.impl("allreduce_", record_the_backends, "BackendSelect", with_keyset=True)
 
 
 def draw(*shape, dtype=torch.bfloat16):

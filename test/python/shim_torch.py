@@ -36,7 +36,9 @@ def install(ordinal):
             handle = ctypes.c_void_p(shim.shim_torch_end_capture())
         made.replay = lambda: shim.shim_torch_replay(handle)
 
-    vars(torch.accelerator).update(current_accelerator=lambda **named: torch.device("cuda"), device_count=lambda: 16)
+    vars(torch.accelerator).update(
+        is_available=lambda: True, current_accelerator=lambda **named: torch.device("cuda"), device_count=lambda: 16
+    )
     vars(torch.cuda).update(
         _lazy_init=lambda: None,
         device_count=lambda: 16,
