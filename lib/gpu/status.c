@@ -2,6 +2,7 @@
 
 #include "core/clock.h"
 #include "driver/device.h"
+#include "team/embedding.h"
 #include <pthread.h>
 #include <string.h>
 
@@ -115,6 +116,16 @@ void isomem_status_page_resign(const struct isomem_team *team) { set_owner(team-
 
 struct isomem_status_page *isomem_status_page_of(const struct isomem_team *team) {
     return &pages[team->slot];
+}
+
+bool shmemx_internal_team_has_failed_kernel(shmem_team_t team) {
+    struct isomem_team *found = NULL;
+    if (isomem_team_find(__func__, team, &found))
+        return false;
+    pthread_mutex_lock(&releasing);
+    const bool has_failed = is_owner(found) && __atomic_load_n(&pages[found->slot].posted, __ATOMIC_RELAXED);
+    pthread_mutex_unlock(&releasing);
+    return has_failed;
 }
 
 void isomem_status_page_release(const struct isomem_team *team) {

@@ -12,3 +12,6 @@ ISOMEM_EXPORT shmemx_internal_poll_t shmemx_internal_set_wait_poll(shmemx_intern
 
 /* For such a poll: gives the team an error, which ends the waits on it here and on its other PEs. */
 ISOMEM_EXPORT void shmemx_internal_team_abandon(shmem_team_t team, const char *call);
+
+/* Whether a kernel of this PE has given up a call on the team, and so has left a bad result. */
+ISOMEM_EXPORT bool shmemx_internal_team_has_failed_kernel(shmem_team_t team);

@@ -286,6 +286,19 @@ def case_a_kernels_error_is_never_lost():
     assert "went on" in errors and "no call has raised this" in errors, errors
 
 
+@on_ranks(2, kinds=("cuda", "shim"), statuses=[1, 0])
+def case_only_a_rank_with_a_bad_result_fails_its_exit(rank):
+    rank.start(bound=True)
+    rank.stays = True
+    if rank.me == 0:
+        dist.group.WORLD.set_timeout(seconds(0.2))
+        dist.all_reduce(x := rank.mine())
+        x.cpu()
+        time.sleep(0.3)  # in which the other hears of it
+    rank.meet("failed")
+    dist.destroy_process_group()
+
+
 @on_ranks(2, kinds=("cuda", "shim"), env={"TORCH_NCCL_BLOCKING_WAIT": "1", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"})
 def case_blocking_waits(rank):
     rank.start(bound=True)

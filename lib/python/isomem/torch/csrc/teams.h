@@ -11,6 +11,7 @@
 
 // From lib/team/embedding.h, which is not installed.
 extern "C" void (*shmemx_internal_set_wait_poll(void (*poll)()))();
+extern "C" bool shmemx_internal_team_has_failed_kernel(shmem_team_t team);
 
 namespace isomem_torch {
 
@@ -128,6 +129,8 @@ class Teams : public std::enable_shared_from_this<Teams> {
     // Waits for this rank's kernels. Only a world that the group has started would wait for the other ranks.
     void destroy(bool may_wait_for_others) {
         for (const shmem_team_t team : handles()) {
+            shmemx_team_synchronize(team);
+            note_if_spoiled(team);
             call_package("release", team, code_ != 0, may_wait_for_others);
             const std::lock_guard guard(registry().lock);
             registry().teams.erase(team);
@@ -179,7 +182,7 @@ class Teams : public std::enable_shared_from_this<Teams> {
     struct Registry {
         std::mutex lock; // never held during a call of the library, which may wait for the handler
         std::map<shmem_team_t, Entry> teams;
-        std::vector<std::shared_ptr<Teams>> failed_on_gpu;
+        std::vector<std::shared_ptr<Teams>> spoiled; // those whose kernels have left bad results
         void (*earlier_poll)() = nullptr;
     };
 
@@ -238,10 +241,7 @@ class Teams : public std::enable_shared_from_this<Teams> {
             return; // a split of the program's own, which has inherited the handler
         Teams &teams = *found->second.teams;
         teams.fail(code, teams.label + found->second.note + ": " + message);
-        if (!teams.has_gpu_ || team == teams.host || teams.told_)
-            return;
-        registry().failed_on_gpu.push_back(found->second.teams);
-        if (teams.waiters_)
+        if (!teams.has_gpu_ || team == teams.host || teams.told_ || teams.waiters_)
             return;
         dprintf(STDERR_FILENO, "isomem: error: %s\n", teams.message_.c_str());
         if (teams.errors_end_process_) {
@@ -250,11 +250,25 @@ class Teams : public std::enable_shared_from_this<Teams> {
         }
     }
 
+    // A rank that was idle while the others failed has only good results, and may end well without hearing of it.
+    void note_if_spoiled(shmem_team_t team) {
+        if (told_ || process != getpid() || !shmemx_internal_team_has_failed_kernel(team))
+            return;
+        fail(SHMEMX_ERROR_ABORTED, label + ": a kernel has given up its call");
+        const std::lock_guard guard(registry().lock);
+        registry().spoiled.push_back(shared_from_this());
+    }
+
     static void fail_exit_if_untold(int status, void *) {
         if (status)
             return;
-        const std::lock_guard guard(registry().lock);
-        for (const std::shared_ptr<Teams> &teams : registry().failed_on_gpu) {
+        std::unique_lock lock(registry().lock);
+        const std::map<shmem_team_t, Entry> live = registry().teams;
+        lock.unlock();
+        for (const auto &[team, entry] : live)
+            entry.teams->note_if_spoiled(team);
+        lock.lock();
+        for (const std::shared_ptr<Teams> &teams : registry().spoiled) {
             if (!teams->told_ && teams->process == getpid()) {
                 dprintf(STDERR_FILENO, "isomem: error: no call has raised this: %s\n", teams->message_.c_str());
                 _exit(EXIT_FAILURE);
