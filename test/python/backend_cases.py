@@ -6,13 +6,17 @@ import itertools
 import isomem
 import torch
 import torch.distributed as dist
+import torch.distributed._tools.fake_collectives
 from cases import raises, run
 from ranks import ON_GPU, on_ranks, same, seconds
+from torch._subclasses import FakeTensorMode
 from torch.distributed import ReduceOp
 from torch.distributed.distributed_c10d import _coalescing_manager
 
 SIZE = 3
 RANKS = range(SIZE)
+
+same(torch.ones(1), torch.ones(1))  # it imports much, which each rank would otherwise do in each case
 
 
 def data(*seeds, length=5, dtype=torch.float32):
@@ -229,6 +233,24 @@ def case_what_gloo_lacks(rank):
         assert me != 1 or whole.tolist() == [1, 2, 3]
 
 
+@on_ranks(SIZE)
+def case_outputs_that_overlap_inputs(rank):
+    rank.start()
+    me, every = rank.me, torch.stack([data(pe, length=2 * SIZE).view(SIZE, 2) for pe in RANKS])
+    for call, place, expected in (
+        (lambda x: dist.all_gather_into_tensor(x.view(-1), x[0]), ..., every[:, 0]),
+        (lambda x: dist.all_gather(list(x), x[0]), ..., every[:, 0]),
+        (lambda x: dist.reduce_scatter_tensor(x[0], x.view(-1)), 0, every[:, me].sum(0)),
+        (lambda x: dist.reduce_scatter(x[2], list(x)), 2, every[:, me].sum(0)),
+        (lambda x: dist.all_to_all_single(x, x), ..., every[:, me]),
+        (lambda x: dist.all_to_all(list(x), list(x)), ..., every[:, me]),
+        (lambda x: dist.gather(x[0], list(x) if me == 1 else None, 1), ..., every[:, 0] if me == 1 else every[me]),
+        (lambda x: dist.scatter(x[0], list(x) if me == 1 else None, 1), 0, every[1, me]),
+    ):
+        call(x := every[me].clone().to(rank.device))
+        same(x[place], expected)
+
+
 @on_ranks(SIZE, kinds=("cpu", "cuda"))
 def case_sparse_tensors_and_objects(rank):
     rank.start()
@@ -351,7 +373,7 @@ def case_bad_arguments_leave_the_group_usable(rank):
         (ValueError, "root is rank 2", lambda: dist.broadcast(x, group_src=2)),
         (ValueError, "peer is rank -1", lambda: world.recv([x], -1, 0)),
         (ValueError, "2 tensors or lists", lambda: world.allreduce([x, x])),
-        (ValueError, "overlap", lambda: dist.all_to_all_single(x[:2], x[1:])),
+        (ValueError, "overlap", lambda: dist.all_to_all([x, x], [x.clone(), x.clone()])),
         (TypeError, "bitwise reduction takes integers", lambda: dist.all_reduce(x, ReduceOp.BOR)),
         (TypeError, "PREMUL_SUM takes floating", lambda: dist.all_reduce(whole, dist._make_nccl_premul_sum(2.0))),
         (ValueError, "root is rank 5", in_a_batch),
@@ -367,9 +389,6 @@ def case_bad_arguments_leave_the_group_usable(rank):
 
 @on_ranks(2, kinds=("cpu", "cuda"))
 def case_the_profiler_and_fake_tensors(rank):
-    import torch.distributed._tools.fake_collectives
-    from torch._subclasses import FakeTensorMode
-
     rank.start()
     rank.check_sum()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:

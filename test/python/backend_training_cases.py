@@ -17,6 +17,7 @@ from torch.distributed import _functional_collectives as functional
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict, set_model_state_dict
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -104,6 +105,30 @@ def case_ddp(rank):
         losses = train(rank, model, dist.group.WORLD, rank.device, hook)
         torch.testing.assert_close(losses, train(rank, model, *peer, hook), rtol=tolerance, atol=0)
         assert losses[-5:].mean() < losses[0] / 2, losses
+
+
+@on_ranks(2)
+def case_sparse_gradients_and_a_sharded_optimizer(rank):
+    rank.start()
+
+    def weights(group, device):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Embedding(9, 4, sparse=True), torch.nn.Linear(4, 2))
+        model.unused = torch.nn.Parameter(torch.ones(3))
+        parallel = torch.nn.parallel.DistributedDataParallel(
+            model.to(device, torch.float64), process_group=group, find_unused_parameters=True
+        )
+        dense = ZeroRedundancyOptimizer(model[1].parameters(), torch.optim.SGD, group, lr=0.1, momentum=0.5)
+        for step in range(3):
+            model.zero_grad()
+            parallel(torch.tensor([step, 2 + rank.me], device=device)).square().sum().backward()
+            torch.optim.SGD(model[0].parameters(), lr=0.1).step()
+            dense.step()
+        dense.consolidate_state_dict()
+        return [weight.detach().cpu() for weight in model.parameters()], rank.me or dense.state_dict()["state"]
+
+    expected = weights(dist.new_group(backend="gloo"), "cpu")
+    torch.testing.assert_close(weights(None, rank.device), expected, check_device=False)
 
 
 def small_model(rank, seed=0):

@@ -60,14 +60,15 @@ class Batch {
 
     void all_gather(const Tensor &whole, const Tensor &part) {
         check_parts("all_gather", "output", whole, part);
-        move(SHMEMX_CALL_ALLGATHER, write(whole), read(part), 0);
+        const Tensor dense = write(whole);
+        move(SHMEMX_CALL_ALLGATHER, dense, read(part, is_out_of_place(part, whole)), 0);
         raise_version(whole);
     }
 
     void all_gather(at::TensorList parts, const Tensor &mine) {
         check_list("all_gather", parts, mine);
         check_own_part("all_gather", parts, mine);
-        const Tensor source = read(mine);
+        const Tensor source = read(mine, is_out_of_place(mine, parts));
         if (is_worth_joining(parts)) {
             const Tensor whole = keep(at::empty({size_, source.numel()}, source.options()));
             move(SHMEMX_CALL_ALLGATHER, whole, source, 0);
@@ -85,7 +86,7 @@ class Batch {
 
     void reduce_scatter(const Tensor &part, const Tensor &whole, const ReduceOp &op) {
         check_parts("reduce_scatter", "input", whole, part);
-        const Tensor dense = room_for(part);
+        const Tensor dense = room_for(part, is_out_of_place(part, whole));
         reduction(SHMEMX_CALL_REDUCE_SCATTER, dense, read(whole), op, 0);
         give_back(part, dense);
         raise_version(part);
@@ -100,7 +101,7 @@ class Batch {
                 flat.push_back(admit(part).reshape(-1));
             return reduce_scatter(mine, at::cat(flat), op);
         }
-        const Tensor dense = room_for(mine);
+        const Tensor dense = room_for(mine, is_out_of_place(mine, parts));
         for (int rank = 0; rank < size_; rank++)
             reduction(SHMEMX_CALL_REDUCE, rank == rank_ ? dense : Tensor(), read(parts[rank]), op, rank);
         give_back(mine, dense);
@@ -111,7 +112,7 @@ class Batch {
                     at::IntArrayRef input_rows) {
         check_type("all_to_all_single", output, input);
         split(recvs_, write(output), output_rows);
-        split(sends_, read(input), input_rows);
+        split(sends_, read(input, overlap(input, output)), input_rows);
         is_collective_exchange_ = true;
     }
 
@@ -120,7 +121,9 @@ class Batch {
         check_list("all_to_all", sent, received[0]);
         for (int rank = 0; rank < size_; rank++) {
             receive(received[rank], rank);
-            sends_.push_back(message(read(sent[rank]), rank));
+            const auto is_in_the_way = [&](const Tensor &part) { return overlap(part, sent[rank]); };
+            sends_.push_back(
+                message(read(sent[rank], std::any_of(received.begin(), received.end(), is_in_the_way)), rank));
         }
         is_collective_exchange_ = true;
     }
@@ -131,7 +134,7 @@ class Batch {
             check_own_part("gather", parts, mine);
             for (int rank = 0; rank < size_; rank++)
                 receive(parts[rank], rank);
-            sends_.push_back(message(read(mine), root));
+            sends_.push_back(message(read(mine, is_out_of_place(mine, parts)), root));
         } else {
             send(mine, root);
         }
@@ -143,7 +146,7 @@ class Batch {
             return gather({}, mine, root);
         check_parts("gather", "output", whole, mine);
         split(recvs_, write(whole).view(-1), {});
-        sends_.push_back(message(read(mine), root));
+        sends_.push_back(message(read(mine, is_out_of_place(mine, whole)), root));
         is_collective_exchange_ = true;
     }
 
@@ -152,7 +155,7 @@ class Batch {
             check_list("scatter", parts, mine);
             check_own_part("scatter", parts, mine);
             for (int rank = 0; rank < size_; rank++)
-                sends_.push_back(message(read(parts[rank]), rank));
+                sends_.push_back(message(read(parts[rank], overlap(parts[rank], mine)), rank));
         }
         receive(mine, root);
         is_collective_exchange_ = true;
@@ -173,11 +176,11 @@ class Batch {
     }
 
     // Contiguous memory with the tensor's values: its own, if it can be.
-    Tensor read(const Tensor &tensor) {
+    Tensor read(const Tensor &tensor, bool needs_copy = false) {
         elements_in += tensor.numel();
-        if (is_dense(admit(tensor)))
+        if (is_dense(admit(tensor)) && !needs_copy)
             return keep(tensor);
-        return keep(tensor.resolve_conj().resolve_neg().contiguous());
+        return keep(at::empty(tensor.sizes(), tensor.options()).copy_(tensor));
     }
 
     // Contiguous memory whose values the tensor has once the batch is over.
@@ -213,6 +216,26 @@ class Batch {
     }
 
     static void *address_of(const Tensor &dense) { return const_cast<void *>(dense.const_data_ptr()); }
+
+    static uintptr_t start_of(const Tensor &dense) { return reinterpret_cast<uintptr_t>(dense.const_data_ptr()); }
+
+    // A tensor that is not dense is copied in any case.
+    static bool overlap(const Tensor &one, const Tensor &other) {
+        return one.has_storage() && other.has_storage() && one.is_alias_of(other) && is_dense(one) && is_dense(other) &&
+               start_of(one) < start_of(other) + other.nbytes() && start_of(other) < start_of(one) + one.nbytes();
+    }
+
+    // The library works in place only at this rank's own part. gloo allows any overlap, and NCCL does in its lists.
+    bool is_out_of_place(const Tensor &mine, const Tensor &whole) const {
+        return overlap(mine, whole) && start_of(mine) != start_of(whole) + rank_ * mine.nbytes();
+    }
+
+    bool is_out_of_place(const Tensor &mine, at::TensorList parts) const {
+        for (int rank = 0; rank < size_; rank++)
+            if (overlap(mine, parts[rank]) && (rank != rank_ || start_of(mine) != start_of(parts[rank])))
+                return true;
+        return false;
+    }
 
     static shmemx_message_t message(const Tensor &dense, int64_t pe) {
         return {address_of(dense), dense.nbytes(), static_cast<int>(pe)};
@@ -280,8 +303,8 @@ class Batch {
 
     Tensor keep(Tensor tensor) { return others.emplace_back(std::move(tensor)); }
 
-    Tensor room_for(const Tensor &tensor) {
-        return is_dense(admit(tensor)) ? tensor : keep(at::empty(tensor.sizes(), tensor.options()));
+    Tensor room_for(const Tensor &tensor, bool needs_copy = false) {
+        return is_dense(admit(tensor)) && !needs_copy ? tensor : keep(at::empty(tensor.sizes(), tensor.options()));
     }
 
     void then_copy(const Tensor &to, const Tensor &from) {

@@ -14,7 +14,7 @@ inline cudaStream_t handle_of(c10::Stream stream) { return static_cast<cudaStrea
 class SideStream {
   public:
     const c10::Stream stream;
-    const cudaStream_t handle;
+    cudaStream_t handle;
     std::atomic<uint64_t> launches = 0;
 
     // With priority, since a collective that waits for an SM holds up the other ranks.
