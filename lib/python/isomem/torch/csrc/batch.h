@@ -111,8 +111,11 @@ class Batch {
     void all_to_all(const Tensor &output, const Tensor &input, at::IntArrayRef output_rows,
                     at::IntArrayRef input_rows) {
         check_type("all_to_all_single", output, input);
-        split(recvs_, write(output), output_rows);
-        split(sends_, read(input, overlap(input, output)), input_rows);
+        const Tensor dest = write(output), src = read(input, overlap(input, output));
+        if (output_rows.empty() && input_rows.empty())
+            return all_to_all_evenly(dest, src);
+        split(recvs_, dest, output_rows);
+        split(sends_, src, input_rows);
         is_collective_exchange_ = true;
     }
 
@@ -327,7 +330,8 @@ class Batch {
         calls_.push_back({kind, to, address_of(src), src.nbytes(), SHMEMX_UINT8, SHMEMX_SUM, int(root), nullptr});
     }
 
-    void split(std::vector<shmemx_message_t> &messages, const Tensor &dense, at::IntArrayRef counts) const {
+    // Returns the rows.
+    int64_t check_split(const Tensor &dense, at::IntArrayRef counts) const {
         const int64_t rows = dense.dim() ? dense.size(0) : 1;
         int64_t total = counts.empty() ? rows / size_ * size_ : 0;
         bool is_valid = counts.empty() || std::ssize(counts) == size_;
@@ -335,6 +339,20 @@ class Batch {
             is_valid = is_valid && count >= 0 && count <= rows && (total += count) <= rows;
         TORCH_CHECK_VALUE(is_valid && total == rows, "isomem: all_to_all_single cannot split ", rows, " rows into ",
                           counts.empty() ? "equal parts" : c10::str(counts), " for ", size_, " ranks");
+        return rows;
+    }
+
+    void all_to_all_evenly(const Tensor &dest, const Tensor &src) {
+        check_split(dest, {});
+        check_split(src, {});
+        TORCH_CHECK_VALUE(dest.numel() == src.numel(), "isomem: all_to_all_single's output has ", dest.numel(),
+                          " elements, allowed the input's ", src.numel(), " if no splits are given");
+        move(SHMEMX_CALL_ALLTOALL, dest, src, 0);
+        calls_.back().nelems /= size_;
+    }
+
+    void split(std::vector<shmemx_message_t> &messages, const Tensor &dense, at::IntArrayRef counts) const {
+        const int64_t rows = check_split(dense, counts);
         const size_t row_bytes = rows ? dense.nbytes() / rows : 0;
         char *next = static_cast<char *>(address_of(dense));
         for (int rank = 0; rank < size_; rank++) {
@@ -487,6 +505,7 @@ class Batch {
             return shmemx_group(team, &call, 1, stream);
         return kind == SHMEMX_CALL_ALLREDUCE   ? shmemx_allreduce(team, dest, src, count, dtype, op, stream)
                : kind == SHMEMX_CALL_ALLGATHER ? shmemx_allgather(team, dest, src, count, stream)
+               : kind == SHMEMX_CALL_ALLTOALL  ? shmemx_alltoall(team, dest, src, count, stream)
                : kind == SHMEMX_CALL_BROADCAST ? shmemx_broadcast(team, dest, src, count, root, stream)
                : kind == SHMEMX_CALL_REDUCE    ? shmemx_reduce(team, dest, src, count, dtype, op, root, stream)
                                                : shmemx_reduce_scatter(team, dest, src, count, dtype, op, stream);
