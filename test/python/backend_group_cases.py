@@ -45,7 +45,7 @@ def case_groups_that_overlap_under_gloo(rank):
 def case_splits(rank):
     rank.start(bound=True)
     me, pair = rank.me, [rank.me % 2, rank.me % 2 + 2]
-    groups = [dist.group.WORLD.split_group(pair, timeout=seconds(7), group_name=f"pair-{me % 2}")]
+    groups = [dist.group.WORLD.split_group(pair, timeout=seconds(7), group_name=f"pair-{me}")]  # names may differ
     assert backend_of(rank, groups[0]).options._timeout == seconds(7) != backend_of(rank).options._timeout
     groups += [
         dist.new_subgroups_by_enumeration([[0, 2], [1, 3]])[0],

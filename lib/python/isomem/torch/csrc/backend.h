@@ -147,11 +147,15 @@ class Backend final : public Group {
         const auto place = std::find(ranks.begin(), ranks.end(), rank_);
         if (place == ranks.end())
             return nullptr;
-        if (auto last = last_split_.lock(); last && last->members_.store == store)
+        if (auto last = last_split_.lock(); last && last_store_ == store)
             return BackendPointer::reclaim_copy(last.get());
-        auto made = join(store, int(place - ranks.begin()), int(ranks.size()), options->group_name, options->timeout,
-                         global_ranks_of(ranks));
+        // The given store is named after the group, and ranks that are in unequal numbers of groups name it
+        // differently.
+        const std::string prefix = c10::str("split-", splits_[ranks]++, "-of-", ranks);
+        auto made = join(c10::make_intrusive<c10d::PrefixStore>(prefix, members_.store), int(place - ranks.begin()),
+                         int(ranks.size()), options->group_name, options->timeout, global_ranks_of(ranks));
         last_split_ = made->self_;
+        last_store_ = store;
         return attached_as_this(made);
     }
 
@@ -208,6 +212,8 @@ class Backend final : public Group {
     // A weak intrusive pointer would keep the other's destructor from running.
     const std::shared_ptr<Backend> self_{this, [](Backend *) {}};
     std::weak_ptr<Backend> last_split_;
+    StorePointer last_store_;
+    std::map<std::vector<int>, int> splits_; // how many so far, by their ranks
 };
 
 } // namespace isomem_torch
