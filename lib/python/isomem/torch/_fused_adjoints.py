@@ -110,7 +110,8 @@ def _of_norm(gradient: Tensor, rows: Tensor, weight: Tensor, eps: float, weight_
             each.view_as(each) if goes_on and each.requires_grad else each.detach().requires_grad_()
             for each in (rows, weight.reshape(-1) + weight_bias)
         )
-        out = torch.nn.functional.rms_norm(rows, gain.shape, gain, eps)
+        # A compiled graph would hand PyTorch 2.11's CUDA kernel a symbolic width as garbage.
+        out = torch.nn.functional.rms_norm(rows, [int(gain.shape[0])], gain, eps)
         found: Gradients = torch.autograd.grad(out, (rows, gain), gradient, create_graph=goes_on)
     return found
 
