@@ -114,8 +114,8 @@ TEST_CASE(message_failures, only_a_full_inbox_holds_a_send_to_oneself) {
         EXPECT(passes(second, 8) && passes(second, fitting), "%zu bytes no longer fit", fitting);
     }
     gather(0);
-    settle();
-    take_reports();
+    for (int polls = 0; me && take_reports().empty() && polls < 1000; polls++) // until the watcher has heard of it
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
 }
 
 // The receive ends on an error that only the hosts know of, and the sender's kernel comes after that.

@@ -6,7 +6,7 @@ namespace test::stress {
 namespace {
 
 constexpr uint32_t period = sized(509, 61);
-constexpr size_t table_bytes = period * sizeof(Vector), most_tables = 1024, message_tables = 8;
+constexpr size_t table_bytes = period * sizeof(Vector), most_tables = 2048, message_tables = 8;
 
 // Noise, with runs of the bytes that protocols like to use as marks.
 std::vector<uint64_t> message_bytes(uint64_t seed) {

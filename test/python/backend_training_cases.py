@@ -12,7 +12,7 @@ import torch.distributed.checkpoint as checkpoint
 import torch.distributed.nn.functional as differentiable
 import torch.distributed.pipelining
 from cases import run
-from ranks import on_ranks, same
+from ranks import KIND, on_ranks, same
 from torch.distributed import _functional_collectives as functional
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict, set_model_state_dict
@@ -101,6 +101,8 @@ def case_ddp(rank):
     torch.manual_seed(rank.me)  # so that the first broadcast matters
     layers = torch.nn.Linear(8, 64), torch.nn.BatchNorm1d(64), torch.nn.Tanh(), torch.nn.Linear(64, 1)
     model, peer = torch.nn.Sequential(*layers).double(), rank.peer_group()
+    if KIND == "cuda":  # where there is a GPU, the PowerSGD hook fails on CPU tensors
+        peer = peer[0], rank.device
     for hook, tolerance in (None, 1e-9), ("half", 1e-2), ("power", 1e-6):
         losses = train(rank, model, dist.group.WORLD, rank.device, hook)
         torch.testing.assert_close(losses, train(rank, model, *peer, hook), rtol=tolerance, atol=0)
