@@ -170,7 +170,8 @@ int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stre
     }
     if (!code && launch->needs_fresh_sms)
         code = isomem_let_go_of_sms(call, &gpu->view, stream);
-    if (!code && gpu->order.branch && follows_other_work)
+    /* The gate of a short call is there only for other teams' sake, and must not leave the graph a straight chain. */
+    if (!code && gpu->order.branch && before.other && !before.own && !(awaits_peers && launch->is_long))
         code = launch_on_branch(call, &gpu->order, place.capture, stream, kernel, grid, arguments);
     else if (!code)
         code = launch_in_order(call, gpu, place, stream, kernel, grid, arguments);
