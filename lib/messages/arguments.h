@@ -5,7 +5,7 @@
 
 /* Before CUDA 12.1 a kernel's arguments have at most 4 KiB. A launch takes longer for each byte of them. */
 #define ISOMEM_MANY_MESSAGES 128
-#define ISOMEM_FEW_MESSAGES 4
+#define ISOMEM_FEW_MESSAGES 16 /* with each of 8 PEs, both ways */
 
 enum isomem_message_call { ISOMEM_CALL_SEND, ISOMEM_CALL_RECV, ISOMEM_CALL_EXCHANGE };
 
