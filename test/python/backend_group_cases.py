@@ -12,6 +12,8 @@ from cases import raises, run
 from ranks import KIND, ON_GPU, on_ranks, run_ranks, same, seconds
 from torch.distributed.distributed_c10d import _abort_process_group
 
+os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"  # as in any program that goes on after a kernel's error
+
 
 def sum_and_wait(rank, group=None, count=4):
     """A kernel's error is raised by the call after it."""
@@ -79,7 +81,11 @@ def case_the_world_starts_when_it_is_needed(rank):
     assert rank.me or (isomem.my_pe(), isomem.n_pes()) == (0, 2)  # which waits for nobody
     rank.check_sum()
     assert not isomem.is_initialized()
-    assert isomem.all_reduce(torch.ones(1)).item() == 2
+    assert isomem.all_reduce(rank.mine(1)).item() == 3
+    isomem.WORLD.check()
+    assert isomem.is_initialized() != ON_GPU  # a group that has a GPU stands in for the world
+    assert isomem.all_reduce(isomem.torch.zeros(1) + 1).item() == 2
+    assert isomem.is_initialized()
     dist.destroy_process_group()
     with raises(isomem.Error, "not running"):
         isomem.my_pe()
@@ -156,7 +162,7 @@ def case_monitored_barrier_names_the_missing(rank):
 @on_ranks(2)
 def case_mismatches_and_restarts(rank):
     def uneven():
-        work = dist.all_to_all_single(x := rank.mine(4), rank.mine(2), async_op=True)
+        work = dist.all_to_all_single(x := rank.mine(2 + 2 * rank.me), x.clone(), async_op=True)
         work.wait(), x.cpu(), work.wait()
 
     def message():
@@ -280,7 +286,12 @@ def fail_in_a_kernel(rank):
 def case_a_kernels_error_is_never_lost():
     if not ON_GPU:
         return
-    errors = run_ranks(fail_in_a_kernel, 2, [1, 1], {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"})
+
+    def by_default(rank):
+        del os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"]
+        fail_in_a_kernel(rank)
+
+    errors = run_ranks(by_default, 2, [1, 1])
     assert "mismatch" in errors and "went on" not in errors, errors
     errors = run_ranks(fail_in_a_kernel, 2, [1, 1], {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"})
     assert "went on" in errors and "no call has raised this" in errors, errors

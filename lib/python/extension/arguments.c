@@ -83,10 +83,10 @@ bool isomem_py_read_pe(const struct isomem_py_arrays *arrays, const char *name, 
 
 PyObject *isomem_py_collective(const char *name,
                                bool (*run)(struct isomem_py_arrays *, shmem_team_t, PyObject *const *),
-                               PyObject *const *arguments, Py_ssize_t given, Py_ssize_t own) {
+                               PyObject *const *arguments, Py_ssize_t given, Py_ssize_t own, bool takes_stand_in) {
     struct isomem_py_arrays arrays;
     shmem_team_t team;
-    if (!isomem_py_read_team(arguments, given, own + 2, &team))
+    if (!isomem_py_read_team(arguments, given, own + 2, takes_stand_in, &team))
         return NULL;
     isomem_py_arrays_begin(&arrays, name, team, arguments[own + 1]);
     const bool succeeded = run(&arrays, team, arguments + 1);

@@ -108,12 +108,14 @@ bool isomem_py_read_pe(const struct isomem_py_arrays *arrays, const char *name, 
  * GPU. */
 PyObject *isomem_py_collective(const char *name,
                                bool (*run)(struct isomem_py_arrays *, shmem_team_t, PyObject *const *),
-                               PyObject *const *arguments, Py_ssize_t given, Py_ssize_t own);
+                               PyObject *const *arguments, Py_ssize_t given, Py_ssize_t own, bool takes_stand_in);
 
-/* Defines such a method, for run_NAME, and lists it. */
-#define ISOMEM_PY_COLLECTIVE(name, own_arguments)                                                                      \
+/* Defines such a method, for run_NAME, and lists it. Only a collective may run on the world's stand-in. */
+#define ISOMEM_PY_COLLECTIVE(name, own_arguments) ISOMEM_PY_WITH_ARRAYS(name, own_arguments, true)
+#define ISOMEM_PY_ON_OWN_TEAM(name, own_arguments) ISOMEM_PY_WITH_ARRAYS(name, own_arguments, false)
+#define ISOMEM_PY_WITH_ARRAYS(name, own_arguments, takes_stand_in)                                                     \
     static PyObject *name(PyObject *module, PyObject *const *arguments, Py_ssize_t given) {                            \
         (void)module;                                                                                                  \
-        return isomem_py_collective(#name, run_##name, arguments, given, own_arguments);                               \
+        return isomem_py_collective(#name, run_##name, arguments, given, own_arguments, takes_stand_in);               \
     }
 #define ISOMEM_PY_LISTED(name, own_arguments) ISOMEM_PY_FAST(name),

@@ -64,7 +64,7 @@ static PyObject *barrier(PyObject *module, PyObject *const *arguments, Py_ssize_
     shmem_team_t team;
     cudaStream_t stream = SHMEMX_STREAM_HOST;
     (void)module;
-    if (!isomem_py_read_team(arguments, given, 2, &team))
+    if (!isomem_py_read_team(arguments, given, 2, true, &team))
         return NULL;
     const bool on_host = arguments[1] == Py_None;
     if ((!on_host && !isomem_py_read_stream(arguments[1], &stream)) ||

@@ -87,8 +87,13 @@ bool isomem_py_leave(struct isomem_py_call *call, int code);
 /* False, with an exception, unless the team is live. The standard's calls would end the job. */
 bool isomem_py_team_is_live(shmem_team_t team);
 
+/* The team of a process group of all ranks, which takes the world's collectives until something starts the world; or
+ * SHMEM_TEAM_INVALID. A second team would need scratch of its own, and on a shared GPU the two would queue for room. */
+extern shmem_team_t isomem_py_stand_in;
+
 /* Checks the number of arguments, and reads the first as a live team. */
-bool isomem_py_read_team(PyObject *const *arguments, Py_ssize_t given, Py_ssize_t wanted, shmem_team_t *team);
+bool isomem_py_read_team(PyObject *const *arguments, Py_ssize_t given, Py_ssize_t wanted, bool takes_stand_in,
+                         shmem_team_t *team);
 
 /* The same for one object, as a converter for "O&". */
 int isomem_py_live_team(PyObject *object, shmem_team_t *team);

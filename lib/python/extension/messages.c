@@ -87,6 +87,6 @@ static bool run_exchange(struct isomem_py_arrays *arrays, shmem_team_t team, PyO
 }
 
 #define MESSAGES(X) X(send, 3) X(recv, 2) X(exchange, 3)
-MESSAGES(ISOMEM_PY_COLLECTIVE)
+MESSAGES(ISOMEM_PY_ON_OWN_TEAM)
 
 PyMethodDef isomem_py_message_methods[] = {MESSAGES(ISOMEM_PY_LISTED){0}};

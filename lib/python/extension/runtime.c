@@ -93,7 +93,13 @@ static PyObject *set_fatal(PyObject *module, PyObject *arguments) {
     return Py_NewRef(Py_None);
 }
 
+static PyObject *set_stand_in(PyObject *module, PyObject *arguments) {
+    (void)module;
+    return isomem_py_none_if(PyArg_ParseTuple(arguments, "i", &isomem_py_stand_in));
+}
+
 PyMethodDef isomem_py_runtime_methods[] = {
-    ISOMEM_PY_PLAIN(init),   ISOMEM_PY_PLAIN(finalize),   ISOMEM_PY_PLAIN(team_exists), ISOMEM_PY_PLAIN(gpu_init),
-    ISOMEM_PY_PLAIN(gpu_of), ISOMEM_PY_PLAIN(gpu_device), ISOMEM_PY_PLAIN(set_fatal),   {0},
+    ISOMEM_PY_PLAIN(init),      ISOMEM_PY_PLAIN(finalize),     ISOMEM_PY_PLAIN(team_exists),
+    ISOMEM_PY_PLAIN(gpu_init),  ISOMEM_PY_PLAIN(gpu_of),       ISOMEM_PY_PLAIN(gpu_device),
+    ISOMEM_PY_PLAIN(set_fatal), ISOMEM_PY_PLAIN(set_stand_in), {0},
 };

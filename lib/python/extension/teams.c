@@ -192,9 +192,10 @@ static PyObject *team_describe(PyObject *module, PyObject *arguments) {
 }
 
 static PyObject *team_check(PyObject *module, PyObject *arguments) {
+    PyObject *handle;
     shmem_team_t team;
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "O&", LIVE(team)))
+    if (!PyArg_ParseTuple(arguments, "O", &handle) || !isomem_py_read_team(&handle, 1, 1, true, &team))
         return NULL;
     const int code = shmemx_team_status(team);
     return code ? isomem_py_raise(code, team) : Py_NewRef(Py_None);

@@ -4,6 +4,7 @@
 #include "team/embedding.h"
 #include <time.h>
 
+shmem_team_t isomem_py_stand_in = SHMEM_TEAM_INVALID;
 static struct isomem_py_call *calls; /* those in progress on a team; guarded by the GIL */
 
 static bool closes(const struct isomem_py_call *call, shmem_team_t team) {
@@ -104,13 +105,18 @@ bool isomem_py_team_is_live(shmem_team_t team) {
     return false;
 }
 
-bool isomem_py_read_team(PyObject *const *arguments, Py_ssize_t given, Py_ssize_t wanted, shmem_team_t *team) {
+bool isomem_py_read_team(PyObject *const *arguments, Py_ssize_t given, Py_ssize_t wanted, bool takes_stand_in,
+                         shmem_team_t *team) {
     if (given != wanted) {
         PyErr_Format(PyExc_TypeError, "%zd arguments are needed, and %zd were given", wanted, given);
         return false;
     }
     *team = (shmem_team_t)PyLong_AsLong(arguments[0]);
+    if (takes_stand_in && *team == SHMEM_TEAM_WORLD && isomem_py_stand_in != SHMEM_TEAM_INVALID)
+        *team = isomem_py_stand_in;
     return !(*team == -1 && PyErr_Occurred()) && isomem_py_team_is_live(*team);
 }
 
-int isomem_py_live_team(PyObject *object, shmem_team_t *team) { return isomem_py_read_team(&object, 1, 1, team); }
+int isomem_py_live_team(PyObject *object, shmem_team_t *team) {
+    return isomem_py_read_team(&object, 1, 1, false, team);
+}

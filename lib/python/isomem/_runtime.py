@@ -10,7 +10,7 @@ from typing import Literal
 
 from . import _core, _store
 from ._errors import Error
-from ._teams import WORLD, Team, live_teams
+from ._teams import INVALID, WORLD, Team, live_teams
 
 Allgather = Callable[[bytes], Iterable[bytes]]
 
@@ -42,6 +42,7 @@ def joined(allgather: Allgather) -> Callable[[bytes], bytes]:
 def start(allgather: Allgather | None, rank: int, size: int) -> Job:
     global job
     _core.init(allgather and joined(allgather), rank, size)
+    _core.set_stand_in(INVALID)
     job = Job(allgather)
     WORLD._open()
     return job
@@ -51,6 +52,7 @@ def offer(new: Offer | None) -> None:
     """The world's numbers are known from now on, so asking for them waits for no other PE."""
     global _offer
     _offer = new
+    _core.set_stand_in(INVALID)
     if job is None:
         WORLD._rank, WORLD._pes = (new.allgather.rank, tuple(range(new.allgather.size))) if new else (-1, ())
 

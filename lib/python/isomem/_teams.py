@@ -11,7 +11,7 @@ from typing import Any, Self
 from . import _core
 from ._errors import Error
 
-_INVALID = -1
+INVALID = -1
 _LONGEST_TIMEOUT = 1e9
 
 
@@ -106,7 +106,7 @@ class Team:
         self._pes, self._meeting = (), None
         self._blocks = Blocks(self.handle)
         if self is not WORLD:
-            self.handle = _INVALID
+            self.handle = INVALID
 
     @property
     def pes(self) -> tuple[int, ...]:
@@ -134,7 +134,7 @@ class Team:
             handle = _core.team_split(self.handle, color, key)
         else:
             raise TypeError("isomem.Team.split: give either pes, or a color and perhaps a key")
-        return None if handle == _INVALID else Team(handle)._open()
+        return None if handle == INVALID else Team(handle)._open()
 
     def shrink(self, excluded: Iterable[int] = ()) -> "Team":
         """Makes a team that stands alone of the other PEs, in their order. Only they call it. Works after an error."""

@@ -101,6 +101,8 @@ def shrink(main: int, host: int, excluded: list[int]) -> tuple[int, int]:
 
 def attach(handle: int, ordinal: int) -> None:
     _runtime.attach(handle, ordinal)
+    if handle == _offering and _runtime.job is None:
+        _core.set_stand_in(handle)
 
 
 def release(handle: int, has_failed: bool, may_wait_for_others: bool) -> None:
@@ -130,8 +132,9 @@ def waits_block() -> bool:
 
 
 def errors_end_process() -> bool:
-    """The values with which NCCL's watchdog ends the process. torchrun sets the first."""
-    return os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING") in ("1", "3") and not waits_block()
+    """As NCCL's watchdog does with these values, and with none. torchrun sets the first."""
+    raises = waits_block() or (_runtime.job is not None and _runtime.job.raises_kernel_errors)
+    return os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", "3") in ("1", "3") and not raises
 
 
 @functools.cache
