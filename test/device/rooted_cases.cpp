@@ -190,7 +190,11 @@ void expect_mismatch(const std::function<int(shmem_team_t)> &call, const std::ve
 
 TEST_CASE(rooted, broadcast_sizes) { run_sizes(SHMEMX_CALL_BROADCAST, SHMEMX_UINT8); }
 
-TEST_CASE(rooted, reduce_sizes) { run_sizes(SHMEMX_CALL_REDUCE, SHMEMX_BFLOAT16); }
+TEST_CASE(rooted, reduce_sizes) {
+    run_sizes(SHMEMX_CALL_REDUCE, SHMEMX_BFLOAT16);
+    for (const int root : {0, npes / 2, npes - 1})
+        Made(SHMEMX_CALL_REDUCE, large_bytes / 4, SHMEMX_FLOAT32, root ? SHMEMX_MAX : SHMEMX_AVG, root, {}).run();
+}
 
 TEST_CASE(rooted, alltoall_sizes) {
     for (const size_t count : std::vector<size_t>{large_bytes / 4, 0, 1, 7, 1023, medium_bytes / 4 + 1, 16})

@@ -275,28 +275,6 @@ def case_groups_leave_nothing_behind(rank):
         assert time.monotonic() < deadline, counts
 
 
-def fail_in_a_kernel(rank):
-    rank.start(bound=True)
-    rank.stays = True
-    dist.all_reduce(x := rank.mine(4 + rank.me))
-    x.cpu()
-    os.write(2, b"went on\n")
-
-
-def case_a_kernels_error_is_never_lost():
-    if not ON_GPU:
-        return
-
-    def by_default(rank):
-        del os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"]
-        fail_in_a_kernel(rank)
-
-    errors = run_ranks(by_default, 2, [1, 1])
-    assert "mismatch" in errors and "went on" not in errors, errors
-    errors = run_ranks(fail_in_a_kernel, 2, [1, 1], {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"})
-    assert "went on" in errors and "no call has raised this" in errors, errors
-
-
 @on_ranks(2, kinds=("cuda", "shim"), statuses=[1, 0])
 def case_only_a_rank_with_a_bad_result_fails_its_exit(rank):
     rank.start(bound=True)
@@ -316,6 +294,29 @@ def case_blocking_waits(rank):
     rank.check_sum()
     with raises(isomem.MismatchError, "mismatch"):
         dist.all_reduce(rank.mine(4 + rank.me))
+
+
+def fail_in_a_kernel(rank):
+    rank.start(bound=True)
+    rank.stays = True
+    dist.all_reduce(x := rank.mine(4 + rank.me))
+    x.cpu()
+    os.write(2, b"went on\n")
+
+
+def case_a_kernels_error_is_never_lost():
+    if not ON_GPU:
+        return
+
+    def by_default(rank):
+        del os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"]
+        fail_in_a_kernel(rank)
+
+    errors = run_ranks(fail_in_a_kernel, 2, [1, 1], {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"})
+    assert "went on" in errors and "no call has raised this" in errors, errors
+    # Last in this file: MPS refuses new clients for a while after one has ended amid a kernel.
+    errors = run_ranks(by_default, 2, [1, 1])
+    assert "mismatch" in errors and "went on" not in errors, errors
 
 
 run(globals())

@@ -206,6 +206,9 @@ int isomem_gpu_allreduce(const struct isomem_request *request, shmemx_algorithm_
         .allreduce = {.dest = request->dest, .src = request->src, .bytes = request->bytes, .how = plan.how}};
     if (plan.algorithm == SHMEMX_ALGORITHM_TWOSHOT && (request->is_rooted || request->factor.is_given)) {
         code = plan_staged(&plan, &nvls.allreduce);
+        /* Over a few steps latency counts, and the root's help with the sum is worth more than its load. */
+        if (!code && !request->factor.is_given && plan.team->size > 2 && plan.has_many_steps)
+            return isomem_plan_launch_reduce(&plan, ran);
         return code ? code
                     : isomem_plan_launch_general(&plan, ISOMEM_COLLECTIVE_ALLREDUCE, (uint32_t)nvls.allreduce.slice,
                                                  ran);

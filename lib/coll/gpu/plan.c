@@ -94,8 +94,8 @@ void isomem_plan_bulk_grid(struct isomem_plan *plan, uint64_t threads, int most_
 int isomem_plan_chunks(struct isomem_plan *plan, uint64_t vectors, uint64_t in_flight, uint64_t copies,
                        uint32_t *chunk) {
     /* Over many steps, one channel of a block keeps the SM busy while the other waits at its fence. */
-    const bool many_steps = vectors > 2 * in_flight * (uint64_t)plan->blocks * (uint64_t)plan->threads;
-    plan->parts = many_steps && plan->threads % (2 * WARP) == 0 ? 2 : 1;
+    plan->has_many_steps = vectors > 2 * in_flight * (uint64_t)plan->blocks * (uint64_t)plan->threads;
+    plan->parts = plan->has_many_steps && plan->threads % (2 * WARP) == 0 ? 2 : 1;
     const uint64_t channels = (uint64_t)plan->blocks * (uint64_t)plan->parts;
     const uint64_t room = plan->team->bulk_bytes / 16 / channels / copies;
     if (!room)

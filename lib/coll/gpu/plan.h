@@ -23,7 +23,7 @@ struct isomem_plan {
     int wanted_blocks, wanted_threads; /* of the options or the tuned table; 0 leaves the choice to the plan */
     cu_function kernel;
     int blocks, threads, parts;
-    bool in_packets;
+    bool in_packets, has_many_steps;
 };
 
 /* Checks what only the GPU path can. */
@@ -65,6 +65,9 @@ int isomem_plan_try_aliases(const struct isomem_plan *plan, struct isomem_launch
  * `piece` is as in isomem_general_arguments. */
 int isomem_plan_launch_general(struct isomem_plan *plan, enum isomem_collective collective, uint32_t piece,
                                shmemx_algorithm_t *ran);
+
+/* Plans and launches a long reduce with no factor, among three PEs or more. */
+int isomem_plan_launch_reduce(struct isomem_plan *plan, shmemx_algorithm_t *ran);
 
 /* How a team that spans machines enqueues its calls. The layer above sets it. */
 extern const struct isomem_spanning {

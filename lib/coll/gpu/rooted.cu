@@ -1,6 +1,7 @@
 // The reductions that have a root or a factor.
 #include "arguments.h"
 #include "device/collectives/allreduce_bulk.cuh"
+#include "device/collectives/reduce.cuh"
 #include "device/collectives/reduce_scatter.cuh"
 #include "gpu/launch/launch.cuh"
 
@@ -21,5 +22,14 @@ ISOMEM_DEVICE void reduce_scatter_general(const isomem_general_arguments &a) {
     });
 }
 
+template <int Width>
+ISOMEM_DEVICE void reduce(const isomem_general_arguments &a) {
+    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+        isomem_reduce_staged<Width>(call, channel, a.how, isomem_buffer<true>(a.dest, a.bytes),
+                                    isomem_buffer<true>(a.src, a.bytes), (int)a.launch.signature.src, a.piece);
+    });
+}
+
+ISOMEM_KERNEL_BY_WIDTH(isomem_kernel_reduce, isomem_general_arguments, reduce)
 ISOMEM_KERNEL_BY_WIDTH(isomem_kernel_allreduce_general, isomem_general_arguments, allreduce_general)
 ISOMEM_KERNEL_BY_WIDTH(isomem_kernel_reduce_scatter_general, isomem_general_arguments, reduce_scatter_general)

@@ -1,0 +1,70 @@
+// A long reduce among three PEs or more, for any buffers. The root has its input to send and the whole result to store,
+// so the others do all the summing. Each byte then leaves the root once and enters it once.
+#ifndef ISOMEM_DEVICE_COLLECTIVES_REDUCE_CUH
+#define ISOMEM_DEVICE_COLLECTIVES_REDUCE_CUH
+
+#include "../protocol/buffer.cuh"
+#include "../protocol/channel.cuh"
+#include "../protocol/ranks.cuh"
+
+// After isomem_meet_peers. Channels take turns at chunks of `columns` vectors for each PE but the root. In one step a
+// channel scatters a chunk to those owners, sends the root its sum of the one before, and the root stores the one
+// before that.
+template <int Width, class Group, class Buffer>
+ISOMEM_DEVICE void isomem_reduce_staged(isomem_call &call, isomem_channel<Group> channel, isomem_reduction how,
+                                        Buffer dest, Buffer src, int root, uint32_t columns) {
+    constexpr int depth = isomem_ranks<Width>::DEPTH;
+    const isomem_team_view &team = call.team;
+    const isomem_ranks<Width> ranks = {team.size};
+    const int me = team.rank;
+    const uint32_t thread = channel.group.rank(), threads = channel.group.size();
+    const uint64_t chunk = (team.size - 1ull) * columns, stride = chunk * channel.count, vectors = src.vectors();
+    isomem_vector *scratch = (isomem_vector *)team.bulk + 2ull * channel.index * team.size * columns;
+    const auto box = [&](uint32_t step, int row) { return scratch + (step % 2 * team.size + row) * columns; };
+    const auto part_of = [&](int owner) { return (owner - (owner > root)) * columns; };
+
+    uint64_t first = channel.index * chunk; // of the chunk to scatter
+    for (uint32_t step = 0; channel.index * chunk < vectors; step++, first += stride) {
+        if (first < vectors)
+            src.below(first + chunk, [&](auto from) {
+                ranks.template move_columns<decltype(from)::CHECKED ? 1 : depth>(
+                    me, thread, columns, threads,
+                    [&](int rank, uint32_t c) {
+                        return rank == root ? isomem_vector{} : from.load(first + (part_of(rank) + c));
+                    },
+                    [&](int rank, uint32_t c, isomem_vector value) {
+                        if (rank != root)
+                            isomem_store_weak(isomem_peer(team, box(step, me) + c, rank), value);
+                    });
+            });
+        if (me != root && step >= 1 && first - stride < vectors) {
+            const uint64_t own = first - stride + part_of(me);
+            isomem_vector *sums = isomem_peer(team, box(step, me), root);
+            src.below(own + columns, [&](auto from) {
+                ranks.template reduce_columns<decltype(from)::CHECKED ? 1 : depth>(
+                    how, thread, columns, threads,
+                    [&](int batch, uint32_t c, auto &terms) {
+                        ranks.batch(batch, [&](int rank, int k) {
+                            terms[k] = rank == me ? from.load(own + c) : isomem_load_weak(box(step - 1, rank) + c);
+                        });
+                    },
+                    [&](uint32_t c, isomem_vector sum) { isomem_store_weak(sums + c, sum); });
+            });
+        }
+        if (me == root && step >= 2) {
+            const uint64_t done = first - 2 * stride;
+            dest.below(done + chunk, [&](auto to) {
+                ranks.template move_columns<decltype(to)::CHECKED ? 1 : depth>(
+                    me, thread, columns, threads,
+                    [&](int rank, uint32_t c) { return isomem_load_weak(box(step - 1, rank) + c); },
+                    [&](int rank, uint32_t c, isomem_vector value) { to.store(done + (part_of(rank) + c), value); });
+            });
+        }
+        // No step follows the last: a peer writes this PE's scratch again only after its next signature.
+        if ((step >= 2 && first - stride >= vectors) || !channel.step(call))
+            break;
+    }
+    channel.close(team);
+}
+
+#endif
