@@ -111,10 +111,12 @@ enum isomem_gate isomem_make_room(struct isomem_launch *launch, bool starts_earl
         return ISOMEM_NO_GATE;
     if (launch->admitted || (blocks > room && is_contended(isomem_device.own)))
         return ISOMEM_GATE;
-    /* An MPS percentage mostly keeps room for a late PE's earlier kernels, so there short calls take the risk. */
-    if (blocks <= room || !launch->is_long)
+    if (blocks <= room)
         return ISOMEM_NO_GATE;
-    return launch->eager ? ISOMEM_GATE : ISOMEM_GATE_AFTER_OTHER_WORK;
+    /* An MPS percentage mostly keeps room for a late PE's earlier kernels, and in a graph the PEs keep in step, so
+     * there short calls take the risk. Outside one, a lazy load or a busy host can hold a PE up until all its peers
+     * wait. */
+    return launch->eager ? ISOMEM_GATE : launch->is_long ? ISOMEM_GATE_AFTER_OTHER_WORK : ISOMEM_NO_GATE;
 }
 
 int isomem_ungated_blocks(int sms) { return sms > 4 ? sms / 2 : 2; }

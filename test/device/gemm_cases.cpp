@@ -187,19 +187,20 @@ TEST_CASE(gemm, a_late_pe_finds_room) {
 // For a job under an MPS percentage, where the waiting PEs may hold the very SMs that the late one gets.
 TEST_CASE(gemm, a_late_pe_finds_room_for_a_large_product) {
     Product product(room);
-    Gemm gemm = {{sized(8192, 600), sized(3072, 900), sized(768, 8)}};
-    for (const shmemx_gemm_path_t path : paths_of(gemm.shape)) {
-        gemm.path = path;
-        product.prepare(gemm, path);
-        for (int round = 0; round < sized(6 * npes, 1); round++) {
-            settle();
-            if (round % npes == me)
-                std::this_thread::sleep_for(std::chrono::milliseconds(5));
-            for (int call = 0; call < 2; call++)
-                SHMEMX_OK(product.try_enqueue());
+    // The second is a model's decode step, whose allreduce is short.
+    for (const Shape shape : {Shape{sized(8192, 600), sized(3072, 900), sized(768, 8)},
+                              Shape{sized(128, 20), sized(4096, 64), sized(3584, 8)}})
+        for (const shmemx_gemm_path_t path : paths_of(shape)) {
+            product.prepare({shape, path}, path);
+            for (int round = 0; round < sized(6 * npes, 1); round++) {
+                settle();
+                if (round % npes == me)
+                    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+                for (int call = 0; call < 2; call++)
+                    SHMEMX_OK(product.try_enqueue());
+            }
+            product.check();
         }
-        product.check();
-    }
 }
 
 TEST_CASE(gemm, teams) {
