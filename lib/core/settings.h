@@ -23,6 +23,8 @@ enum { ISOMEM_BIND_AUTO, ISOMEM_BIND_NONE };
       "How PEs share GPU memory: virtual memory calls, IPC handles, or pinned host memory.")                           \
     X(size, gpu_heap_size, "SHMEMX_GPU_HEAP_SIZE", "1G", 1, 1ULL << 44, NULL,                                          \
       "Bytes of an ipc or host GPU heap on each PE, scratch included.")                                                \
+    X(choice, link, "SHMEMX_LINK", "auto", 0, 0, "auto|local|nvlink|pcie|bridge",                                      \
+      "Treats every link between two PEs of a machine as one of this kind.")                                           \
     X(size, nvshmem_size, "NVSHMEM_SYMMETRIC_SIZE", "1G", 0, 1ULL << 44, NULL,                                         \
       "After nvshmem_init, and unless the above is set: the program's bytes of such a heap.")                          \
     X(integer, max_sms, "SHMEMX_MAX_SMS", "32", 1, 256, NULL, "The most SMs that a collective occupies.")              \

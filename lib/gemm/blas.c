@@ -137,7 +137,8 @@ static int describe(const struct isomem_gemm *gemm, struct product *product) {
     const shmemx_gemm_options_t *options = &gemm->options;
     const int type = gemm->request.dtype == SHMEMX_FLOAT16 ? LT_FLOAT16 : LT_BFLOAT16;
     const uint32_t transpose = LT_TRANSPOSE, epilogue = LT_EPILOGUE_BIAS, reductions = LT_REDUCE_IN_COMPUTE_TYPE;
-    const uint64_t workspace = gemm->forgoes_workspace ? 0 : gemm->request.team->gpu->workspace_bytes;
+    const struct isomem_gpu_team *gpu = gemm->request.team->gpu;
+    const uint64_t workspace = gemm->forgoes_workspace || gpu->scratch->is_on_host ? 0 : gpu->workspace_bytes;
     const uint32_t of_c = alignment_of(gemm->request.dest, options->bias);
     const uint32_t alignments[] = {alignment_of(gemm->b, NULL), alignment_of(gemm->a, NULL), of_c, of_c};
     int status = lt.MatmulDescCreate(&product->operation, LT_COMPUTE_FLOAT32, LT_FLOAT32);

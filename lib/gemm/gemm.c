@@ -60,7 +60,7 @@ static int take_gpus(struct isomem_gemm *gemm) {
     const struct isomem_team *team = gemm->request.team;
     const int wanted = gemm->options.blocks;
     gemm->sharing = &team->gpu->sharing;
-    gemm->limits = &team->gpu->profile->products;
+    gemm->limits = &team->gpu->profile.products;
     const int most = (int)isomem_clamp((uint64_t)gemm->sharing->sms, 1, ISOMEM_MAX_CHANNELS / 2);
     gemm->hopper = true;
     team->gpu->has_unseen_users = true; /* cuBLASLt's kernels */

@@ -88,7 +88,7 @@ static int enqueue(const struct isomem_gemm *gemm, shmemx_gemm_path_t path, cu_f
     *signature = isomem_gemm_signature(gemm, path);
     signature->blocks = (uint16_t)blocks;
     signature->threads = (uint16_t)threads;
-    launch->is_long = gemm->request.bytes + gemm->gather.bytes >= gemm->request.team->gpu->profile->long_call;
+    launch->is_long = gemm->request.bytes + gemm->gather.bytes >= gemm->request.team->gpu->profile.long_call;
     return isomem_enqueue(gemm->request.call, gemm->request.team, gemm->request.stream, kernel, launch, arguments);
 }
 

@@ -1,35 +1,33 @@
 /* Every threshold that depends on the link between a team's GPUs. */
 #pragma once
 #include "device/base/team.h"
+#include "gpu/driver/links.h"
 #include <stdbool.h>
 
-enum isomem_link { ISOMEM_LINK_LOCAL, ISOMEM_LINK_NVLINK, ISOMEM_LINK_PCIE, ISOMEM_LINK_HOST, ISOMEM_LINK_NETWORK };
-
-/* Sizes are in bytes. An array of three is by the team's size: up to 2, up to 4, and more. An array of two is by
- * whether bulk would work on the buffers themselves, with no staging. */
+/* Sizes are in bytes. An array of two is by whether bulk would work on the buffers themselves, with no staging. */
 struct isomem_profile {
-    const char *name;            /* in the tuning file */
+    enum isomem_link link;
+    bool stages_all;             /* a collective treats symmetric buffers as ordinary, and so reaches only scratch */
     uint32_t one_hop;            /* that a PE sends in an allreduce of one hop */
-    uint32_t allreduce[2][3];    /* the largest in packets */
-    bool light_in_one_hop[3];    /* whether one hop takes the light kernels, as two always do */
-    uint32_t light_one_hop[3];   /* the largest in one hop, where there are light kernels */
-    uint32_t norm[2][3];         /* the largest fused norm in packets */
+    uint32_t allreduce[2];       /* the largest in packets */
+    bool light_in_one_hop;       /* whether one hop takes the light kernels, as two always do */
+    uint32_t light_one_hop;      /* the largest in one hop, where there are light kernels */
+    uint32_t norm[2];            /* the largest fused norm in packets */
     uint32_t gathered[2];        /* that a PE receives in packets, in an allgather or a reduce-scatter */
-    uint32_t exchanged[2][3];    /* that a PE sends in packets, in an alltoallv of equal parts */
+    uint32_t exchanged[2];       /* that a PE sends in packets, in an alltoallv of equal parts */
     uint32_t broadcast;          /* that the root sends in packets */
     uint32_t offered;            /* the least broadcast or alltoall that tries to skip its staging */
     uint32_t grouped[2];         /* the largest call that joins others in a launch, and the most in one */
     uint32_t least_piece;        /* of a message, for one warp */
-    uint32_t remote_rings;       /* that a message to another machine uses at most */
     uint32_t in_kernel;          /* the largest buffer in packets, for calls in the program's kernels */
     uint32_t inbox;              /* the most that an alltoallv stages for one sender */
     uint32_t pulled;             /* the largest allgather that pulls where it could push */
     uint32_t one_step_in_switch; /* the largest staged NVLS allreduce in which every PE sums all of it */
     uint32_t long_call;          /* from which a small kernel more costs little */
-    uint32_t staged_vectors[2];  /* in flight for a thread, over all PEs: in an allreduce, and in the others */
-    uint32_t network_chunk;      /* the most that one PE takes to other machines at once */
-    int packet_threads[3];       /* in a block, before another is taken */
-    int packet_blocks[3];        /* at least */
+    uint32_t staged_vectors[2];  /* that a thread moves in a step, over all PEs: in an allreduce, and in the others */
+    int bulk_blocks;             /* that fill the link */
+    int packet_threads;          /* in a block, before another is taken */
+    int packet_blocks;           /* at least */
     struct isomem_product_limits {
         uint32_t one_hop; /* less than an allreduce's, since fewer threads exchange a tile */
         uint32_t thin_columns, thin_short_k, thin_turns, thin_k_for_tile, thin_k_for_row, thin_rows, thin_sharers;
@@ -38,8 +36,20 @@ struct isomem_profile {
     } products; /* see their use in gemm/choice.c */
 };
 
-extern const struct isomem_profile isomem_profiles[];
+extern const struct isomem_network_profile {
+    uint32_t chunk; /* the most that one PE takes to other machines at once */
+    uint32_t rings; /* that a message to another machine uses at most */
+} isomem_network_profile;
 
-static inline int isomem_size_class(int npes) { return npes <= 2 ? 0 : npes <= 4 ? 1 : 2; }
+/* What a profile depends on, besides the link. */
+struct isomem_team_shape {
+    int npes;
+    int sharers;        /* PEs on a GPU, which share its link */
+    int blocks;         /* that a collective may have */
+    uint64_t row_bytes; /* of packets that the scratch holds from one sender */
+};
+
+/* `has_host_scratch` tells whether a team across a host bridge got its scratch in host memory. */
+struct isomem_profile isomem_profile_for(enum isomem_link link, bool has_host_scratch, struct isomem_team_shape shape);
 
 struct isomem_limits isomem_limits_for(const struct isomem_profile *profile, int npes, bool in_kernel);

@@ -71,20 +71,21 @@ static void lay_out(struct isomem_gpu_team *gpu, const struct isomem_gpu_heap *h
     gpu->workspace_bytes = end - workspace;
 }
 
-/* NVLink carries atomics and PCIe as a rule does not, which is all that CUDA tells of a link. */
-static void choose_profile(const struct isomem_team *local, struct isomem_gpu_team *gpu) {
+static void choose_profile(const struct isomem_team *team, const struct isomem_team *local,
+                           struct isomem_gpu_team *gpu) {
     for (int rank = 0; rank < local->size; rank++) {
         int first = 0;
         while (!isomem_same_gpu(local->job, local->pes[first], local->pes[rank]))
             first++;
         gpu->gpus += first == rank;
     }
-    gpu->profile = &isomem_profiles[local->job->gpu_heap->provider == &isomem_host_provider ? ISOMEM_LINK_HOST
-                                    : gpu->gpus == 1                                        ? ISOMEM_LINK_LOCAL
-                                    : local->job->gpus->native_atomics                      ? ISOMEM_LINK_NVLINK
-                                                                                            : ISOMEM_LINK_PCIE];
-    gpu->limits = isomem_limits_for(gpu->profile, local->size, false);
-    gpu->view.limits = isomem_limits_for(gpu->profile, local->size, true);
+    const bool has_host_heap = team->job->gpu_heap->provider == &isomem_host_provider;
+    const struct isomem_team_shape shape = {local->size, gpu->sharing.sharers, gpu->sharing.max_blocks,
+                                            16 * (uint64_t)gpu->view.packet_row};
+    gpu->profile =
+        isomem_profile_for(has_host_heap ? ISOMEM_LINK_HOST : isomem_worst_link(team), gpu->scratch->is_on_host, shape);
+    gpu->limits = isomem_limits_for(&gpu->profile, local->size, false);
+    gpu->view.limits = isomem_limits_for(&gpu->profile, local->size, true);
 }
 
 static void describe_whole(const struct isomem_team *team, struct isomem_gpu_team *gpu) {
@@ -113,13 +114,13 @@ static void describe(struct isomem_team *team, struct isomem_gpu_team *gpu) {
     /* A kernel that starts early is promised the previous one's writes only within its GPU. Peers see them too where
      * they go through this GPU's cache, which they do not for host memory. */
     gpu->starts_early = isomem_settings.overlap_launches && isomem_kernels_await_previous &&
-                        team->job->gpu_heap->provider != &isomem_host_provider;
+                        team->job->gpu_heap->provider != &isomem_host_provider && !gpu->scratch->is_on_host;
     view->overlaps = gpu->starts_early && isomem_device.own->sharers == 1;
     for (int rank = 0; rank < local->size; rank++) {
         view->distance[rank] = team->job->gpu_heap->parts[local->pes[rank]].distance;
         gpu->lower_pes |= (uint64_t)(local->pes[rank] < isomem_own_pe(team)) << rank;
     }
-    choose_profile(local, gpu);
+    choose_profile(team, local, gpu);
     describe_whole(team, gpu);
 }
 
@@ -183,8 +184,10 @@ int isomem_gpu_team_create(struct isomem_team *team, const char *call) {
     pthread_mutex_init(&gpu->launching, NULL);
     team->gpu = gpu;
     isomem_room_add_team(team);
+    const bool on_host = heap->has_host_scratch && isomem_worst_link(team) == ISOMEM_LINK_BRIDGE;
+    const enum isomem_segment_use use = on_host ? ISOMEM_FOR_HOST_SCRATCH : ISOMEM_FOR_SCRATCH;
     int code = isomem_team_agree(team, call, open_order(call, &gpu->order));
-    if (!code && !(code = isomem_segment_create(team, call, bytes, 1, true, &gpu->scratch))) {
+    if (!code && !(code = isomem_segment_create(team, call, bytes, 1, use, &gpu->scratch))) {
         describe(team, gpu);
         code = isomem_team_agree(team, call, isomem_gpu_team_reset(team, call));
     }

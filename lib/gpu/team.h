@@ -25,10 +25,10 @@ struct isomem_gpu_team {
     struct isomem_remote_team *remote; /* null unless it has others */
     struct isomem_segment *scratch;
     struct isomem_pe_set pes;
-    uint64_t lower_pes;                   /* the view's ranks whose numbers in the job are below this PE's */
-    int gpus;                             /* that the view's members use */
-    const struct isomem_profile *profile; /* of the link between those */
-    struct isomem_limits limits;          /* for the host's launches */
+    uint64_t lower_pes;            /* the view's ranks whose numbers in the job are below this PE's */
+    int gpus;                      /* that the view's members use */
+    struct isomem_profile profile; /* of the link between those */
+    struct isomem_limits limits;   /* for the host's launches */
     struct isomem_sharing sharing;
     bool starts_early; /* a collective's kernel may start before the previous one has ended */
     char *workspace;   /* for the kernels of other libraries that a call launches */

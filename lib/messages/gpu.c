@@ -45,7 +45,7 @@ static struct isomem_message cut_up(const struct isomem_message_list *list, cons
     const size_t most = is_local && message->bytes <= few * slot ? few : rings->count;
     const size_t share = isomem_divide_up(message->bytes, most);
     const bool is_long = is_local && !in_packets && share > (size_t)ISOMEM_RING_SLOTS * slot;
-    const size_t least = is_local ? isomem_smaller(team->gpu->profile->least_piece, slot) : slot;
+    const size_t least = is_local ? isomem_smaller(team->gpu->profile.least_piece, slot) : slot;
     const size_t steps = isomem_clamp(isomem_divide_up(share, slot), 1, SIZE_MAX);
     const size_t piece = isomem_clamp(isomem_round_up(isomem_divide_up(share, steps), ISOMEM_PIECE_UNIT), least, slot);
     struct isomem_message cut = {.buffer = message->buffer, .in_packets = in_packets, .is_long = is_long};
@@ -131,7 +131,7 @@ static int launch(const struct isomem_message_list *list, const listed *messages
     struct isomem_grid grid = grid_for(&team->gpu->sharing, &arguments, &busy);
     grid.early = !uses_alias; /* two addresses of the same bytes agree only between kernels that do not overlap */
     const bool gated =
-        waits && can_be_gated && isomem_messages_need_gate(busy, bytes >= team->gpu->profile->long_call, streams);
+        waits && can_be_gated && isomem_messages_need_gate(busy, bytes >= team->gpu->profile.long_call, streams);
     return isomem_enqueue_messages(list->call, team, list->stream, &arguments, (int)count, grid, gated);
 }
 

@@ -36,10 +36,9 @@ static size_t lay_out(const struct isomem_team *team, struct isomem_inboxes *inb
     const struct isomem_gpu_team *gpu = team->gpu;
     const size_t all = (size_t)team->size, local = (size_t)gpu->view.size;
     if (team->layout)
-        inboxes->remote.rings =
-            fit_rings(isomem_clamp(gpu->inboxes_bytes / all, LEAST_REMOTE_ROOM, SIZE_MAX),
-                      isomem_smaller(most_rings(gpu), isomem_profiles[ISOMEM_LINK_NETWORK].remote_rings),
-                      ISOMEM_REMOTE_BYTES, ISOMEM_REMOTE_BYTES, 0);
+        inboxes->remote.rings = fit_rings(isomem_clamp(gpu->inboxes_bytes / all, LEAST_REMOTE_ROOM, SIZE_MAX),
+                                          isomem_smaller(most_rings(gpu), isomem_network_profile.rings),
+                                          ISOMEM_REMOTE_BYTES, ISOMEM_REMOTE_BYTES, 0);
     inboxes->ended = (uint64_t *)gpu->inboxes;
     inboxes->remote.states = inboxes->ended + 2 * all;
     inboxes->local.states = inboxes->remote.states + 2 * all * inboxes->remote.rings.count;

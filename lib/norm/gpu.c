@@ -152,9 +152,8 @@ int isomem_gpu_norm(const struct isomem_norm_call *call, shmemx_algorithm_t *ran
     request.options.blocks = plan.wanted_blocks;
     plan.wanted_threads = 0;
     if (plan.algorithm == SHMEMX_ALGORITHM_AUTO)
-        plan.algorithm = request.bytes > plan.profile->norm[can_pull][isomem_size_class(npes)]
-                             ? SHMEMX_ALGORITHM_TWOSHOT
-                             : isomem_plan_hops(&plan);
+        plan.algorithm =
+            request.bytes > plan.profile->norm[can_pull] ? SHMEMX_ALGORITHM_TWOSHOT : isomem_plan_hops(&plan);
     if (npes == 1) {
         *ran = plan.algorithm;
         return norm->rows ? normalize(&request, (struct isomem_norm_arguments){.norm = *norm, .src = request.src})

@@ -13,9 +13,8 @@ static int create(struct isomem_team *team, const char *call) {
     if (!remote)
         return isomem_fail_errno(call, "calloc");
     machine->gpu = gpu;
-    remote->share_bytes =
-        isomem_clamp(gpu->scratch_bytes / SCRATCH_PER_SHARE, (size_t)team->layout->widest_share * LEAST_CELL,
-                     isomem_profiles[ISOMEM_LINK_NETWORK].network_chunk);
+    remote->share_bytes = isomem_clamp(gpu->scratch_bytes / SCRATCH_PER_SHARE,
+                                       (size_t)team->layout->widest_share * LEAST_CELL, isomem_network_profile.chunk);
     const size_t cell_bytes = remote->share_bytes * (size_t)machine->size;
     cu_address cells = 0;
     int code = ISOMEM_CUDA(call, cuMemAlloc, &cells, cell_bytes);

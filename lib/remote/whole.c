@@ -70,7 +70,7 @@ int isomem_remote_enqueue_alltoallv(const struct isomem_plan *plan, const struct
 
 static int run_broadcast(struct isomem_team *lane, const char *call, const struct isomem_remote_step *step) {
     const struct isomem_round_signature signature = {call, step->signature};
-    const size_t bytes = step->signature.count, most = isomem_profiles[ISOMEM_LINK_NETWORK].network_chunk;
+    const size_t bytes = step->signature.count, most = isomem_network_profile.chunk;
     const int root = (int)step->signature.src;
     char *dest = address_at(step, DEST), *src = address_at(step, SOURCE),
          *piece = malloc(isomem_smaller(bytes, most) + 1);

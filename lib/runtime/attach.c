@@ -99,14 +99,37 @@ static size_t fixed_heap_bytes(const struct isomem_job *job, const struct isomem
                                               : isomem_scratch_bytes(job->team->handle, provider);
 }
 
+static int equip_and_probe(struct isomem_team *team, const char *call) {
+    int code = equip(team, call);
+    if (!code && (code = isomem_probe_links(team, call)))
+        unequip(team);
+    return code;
+}
+
+/* Only after the links have passed their probe, since the program's own kernels still use them. Drivers before 12.2,
+ * and containers that hide the NUMA nodes, have no such memory. */
+static int move_scratch_to_host(struct isomem_job *job, const char *call) {
+    unequip(job->team);
+    job->gpu_heap->has_host_scratch = true;
+    const int code = equip_and_probe(job->team, call);
+    if (!code || atomic_load(&job->team->status))
+        return code;
+    if (job->my_pe == 0)
+        isomem_warn(call, "collectives will cross the PCIe host bridge, which is slow, since host memory failed: %s",
+                    shmemx_last_error());
+    job->gpu_heap->has_host_scratch = false;
+    return equip(job->team, call);
+}
+
 static int try_provider(struct isomem_job *job, const struct isomem_provider *provider, const char *call) {
     if (provider != &isomem_host_provider && job->gpus->no_access[0])
         return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, call, "%s; SHMEMX_GPU_HEAP=host needs none", job->gpus->no_access);
     int code = isomem_gpu_heap_open(job, provider, call, fixed_heap_bytes(job, provider));
-    if (code || (code = equip(job->team, call)) || (code = isomem_probe_links(job->team, call))) {
-        unequip(job->team);
+    if (!code && !(code = equip_and_probe(job->team, call)) && provider == &isomem_vmm_provider &&
+        isomem_worst_link(job->team) == ISOMEM_LINK_BRIDGE)
+        code = move_scratch_to_host(job, call);
+    if (code)
         isomem_gpu_heap_close(job);
-    }
     return code;
 }
 

@@ -48,7 +48,7 @@ int isomem_team_tuning_key(struct isomem_team *team, const char *call, struct is
     tidy_model(models); /* it may have been cut off at a space */
     (void)snprintf(key->values[ISOMEM_KEY_PES], ISOMEM_KEY_BYTES, "%d", team->size);
     (void)snprintf(key->values[ISOMEM_KEY_TOPOLOGY], ISOMEM_KEY_BYTES, "gpus=%d link=%s blocks=%d threads=%d",
-                   team->gpu->gpus, team->gpu->profile->name, team->gpu->sharing.max_blocks,
+                   team->gpu->gpus, isomem_link_name(team->gpu->profile.link), team->gpu->sharing.max_blocks,
                    team->gpu->sharing.resident_threads);
     return SHMEMX_SUCCESS;
 }

@@ -126,6 +126,11 @@ foreach job : [
   ['uneven-gpus', [2], device_smoke + ['allreduce/automatic_choice'], {'SMS': '2/8'}],
   ['no-vmm', [2], device_smoke, {'VMM': '1/0'}],
   ['no-atomics', [3], device_core, {'ATOMICS': '0'}],
+  ['bridge', [4], [
+    device_exchange_core, 'allreduce/kinds_of_buffer', 'allreduce/teams', 'primitives/barriers', 'messages/odd_sizes',
+    'rooted/broadcast_sizes', 'norm/graphs', 'gemm/graphs', 'alone/overlapping',
+  ], {'ATOMICS': '0', 'SWITCH': '2'}],
+  ['bridge-alone', [3], [device_exchange_core, 'allreduce/large_small_large', 'norm/graphs'], {'ATOMICS': '0', 'SWITCH': '1', 'HOST_NUMA': '0'}],
   ['peer-access-denied', [2], ['driver/no_peer_access', device_smoke, device_no_atomics], {'PEER_ACCESS': 'denied'}],
   ['writes-dropped', [2], ['driver/no_peer_access', device_smoke], {'PEER_ACCESS': 'works/drops-writes'}],
 ]
@@ -136,7 +141,27 @@ foreach job : [
   pe_tests += {
     'name': 'device-' + job[0], 'suite': 'shim', 'program': device_test_shim,
     'pes': job[1], 'args': job[2], 'env': device_shim_env + machine, 'timeout': 400,
-    'sanitize': job[0] not in ['counters', 'gemm', 'message-counters', 'messages-many', 'sharded-gemm', 'sharded-gemm-core', 'norm-core', 'numbers', 'scratch'],
+    'sanitize': job[0] not in ['bridge', 'bridge-alone', 'counters', 'gemm', 'message-counters', 'messages-many', 'sharded-gemm', 'sharded-gemm-core', 'norm-core', 'numbers', 'scratch'],
+  }
+endforeach
+
+links_test = executable('links-test', '../shim/links_test.c', dependencies: isomem_internal_dep, link_depends: shim_driver)
+test('cost-model', links_test, suite: 'shim')
+# name, what links_test.c must find, the machine
+foreach job : [
+  ['nvswitch', 'nvlink nvlink nvlink heap', {}],
+  ['hidden-gpus', 'nvlink nvlink nvlink heap', {'ISOMEM_SHIM_VISIBLE': '0/1/2/3'}],
+  ['one-gpu', 'local local local heap', {'ISOMEM_SHIM_GPUS': '1'}],
+  ['switch-with-atomics', 'pcie pcie pcie heap', {'ISOMEM_SHIM_NVLINK': '1'}],
+  ['bridged-pairs', 'nvlink pcie bridge host', {'ISOMEM_SHIM_NVLINK': '2', 'ISOMEM_SHIM_SWITCH': '2'}],
+  ['no-host-memory', 'pcie pcie bridge heap', {'ISOMEM_SHIM_NVLINK': '1', 'ISOMEM_SHIM_SWITCH': '2', 'ISOMEM_SHIM_HOST_NUMA': '1/0'}],
+  ['no-nvml', 'pcie pcie pcie heap', {'ISOMEM_SHIM_NVML': '0', 'ISOMEM_SHIM_ATOMICS': '0', 'ISOMEM_SHIM_SWITCH': '1'}],
+  ['dropped-writes', 'host host host heap', {'ISOMEM_SHIM_NVLINK': '1', 'ISOMEM_SHIM_SWITCH': '1', 'ISOMEM_SHIM_PEER_ACCESS': 'drops-writes'}],
+  ['forced', 'pcie pcie bridge host', {'SHMEMX_LINK': 'bridge', 'ISOMEM_SHIM_GPUS': '1'}],
+]
+  pe_tests += {
+    'name': 'links-' + job[0], 'suite': 'shim', 'program': links_test, 'pes': [4], 'args': job[1].split(),
+    'env': device_shim_env + shim_env + job[2], 'sanitize': false,
   }
 endforeach
 

@@ -80,6 +80,10 @@ Knobs read_knobs() {
     read.memory_bytes = static_cast<uint64_t>(number_of("ISOMEM_SHIM_MEMORY_MIB", 16384, 1, 1 << 20)) << 20;
     read.peer_access = peer_access();
     read.native_atomics = flag_of("ISOMEM_SHIM_ATOMICS", true);
+    read.nvml = flag_of("ISOMEM_SHIM_NVML", true);
+    read.gpus_on_nvlink = static_cast<int>(number_of("ISOMEM_SHIM_NVLINK", read.native_atomics ? 64 : 1, 1, 64));
+    read.gpus_on_switch = static_cast<int>(number_of("ISOMEM_SHIM_SWITCH", 64, 1, 64));
+    read.host_numa = flag_of("ISOMEM_SHIM_HOST_NUMA", true);
     read.vmm = flag_of("ISOMEM_SHIM_VMM", true);
     read.multicast = flag_of("ISOMEM_SHIM_MULTICAST", false);
     read.mps = flag_of("ISOMEM_SHIM_MPS", true);

@@ -15,6 +15,8 @@ struct Knobs {
     uint64_t memory_bytes;
     PeerAccess peer_access;
     bool native_atomics, vmm, multicast, mps, weak_memory;
+    bool nvml, host_numa;
+    int gpus_on_nvlink, gpus_on_switch; // so many in a row reach each other by NVLink, or share a PCIe switch
     int64_t slow_store_ms;
     uint64_t seed;
     std::string failing_call;

@@ -80,7 +80,8 @@ Memory::~Memory() {
 }
 
 bool Memory::map(cu_address address, size_t bytes, size_t offset, int protection, int user) const {
-    const bool drops_writes = knobs().peer_access == PeerAccess::drops_writes && user != header.gpu;
+    const bool drops_writes =
+        knobs().peer_access == PeerAccess::drops_writes && user != header.gpu && header.gpu != host;
     const int flags = MAP_FIXED | MAP_NORESERVE | (drops_writes ? MAP_PRIVATE : MAP_SHARED);
     return mmap(pointer(address), bytes, protection, flags, descriptor, static_cast<off_t>(header_bytes + offset)) !=
            MAP_FAILED;

@@ -26,6 +26,7 @@ class Memory {
         size_t bytes;
         int gpu;
     };
+    static constexpr int host = -1;               // in place of a GPU
     static constexpr size_t header_bytes = 65536; // the file's contents follow
 
     // Each gives null on failure.

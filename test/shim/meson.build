@@ -40,6 +40,11 @@ if get_option('b_sanitize').contains('address')
   shim_unsanitized_args = ['-fno-sanitize=all', '-DSHIM_ASAN']
 endif
 
+shim_nvml = shared_library(
+  'nvidia-ml', files('knobs.cpp', 'nvml.cpp'),
+  cpp_args: shim_unsanitized_args, soversion: '1', kwargs: shim_code,
+)
+
 shim_driver = shared_library(
   'cuda',
   files(
@@ -52,6 +57,7 @@ shim_driver = shared_library(
   cpp_args: shim_args + cpp.get_supported_arguments('-fcf-protection=none') + shim_unsanitized_args,
   # The device thread runs this code until the process ends.
   link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
+  link_depends: shim_nvml,
   include_directories: shim_includes,
   dependencies: dependency('threads'),
   soversion: '1',

@@ -9,7 +9,9 @@ from commands import ISOMEM_RUN, run
 TABLE = Path(__file__).with_name("choices.txt")
 SMS = 132
 MACHINES = {
-    "a GPU each": ([2, 8], lambda pes: {"ISOMEM_SHIM_SMS": SMS}),
+    "NVLink": ([2, 8], lambda pes: {"ISOMEM_SHIM_SMS": SMS}),
+    "a PCIe switch": ([4], lambda pes: {"ISOMEM_SHIM_SMS": SMS, "ISOMEM_SHIM_NVLINK": 1}),
+    "a host bridge": ([4], lambda pes: {"ISOMEM_SHIM_SMS": SMS, "ISOMEM_SHIM_NVLINK": 1, "ISOMEM_SHIM_SWITCH": 2}),
     "one GPU": ([2, 4, 8], lambda pes: {"ISOMEM_SHIM_SMS": SMS, "ISOMEM_SHIM_GPUS": 1}),
     "one GPU under an MPS percentage": (
         [2, 3, 4],

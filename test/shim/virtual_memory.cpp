@@ -37,11 +37,15 @@ std::vector<Region *> mappings_in(cu_address address, size_t bytes) {
 bool whole_units(size_t bytes) { return bytes != 0 && bytes % granularity == 0; }
 
 bool valid_kind(const cu_allocation *kind) {
-    return kind->type == CU_ALLOCATION_PINNED && kind->location.type == CU_LOCATION_DEVICE &&
-           valid_ordinal(kind->location.id);
+    return kind->type == CU_ALLOCATION_PINNED &&
+           (kind->location.type == CU_LOCATION_HOST_NUMA
+                ? knobs().host_numa && kind->location.id == 0
+                : kind->location.type == CU_LOCATION_DEVICE && valid_ordinal(kind->location.id));
 }
 
-int gpu_at(cu_location location) { return knobs().visible[static_cast<size_t>(location.id)]; }
+int gpu_at(cu_location location) {
+    return location.type == CU_LOCATION_HOST_NUMA ? Memory::host : knobs().visible[static_cast<size_t>(location.id)];
+}
 
 } // namespace
 

@@ -63,8 +63,7 @@ static const char *obstacle(const struct isomem_request *request, shmemx_algorit
 
 shmemx_algorithm_t isomem_plan_hops(const struct isomem_plan *plan) {
     const uint64_t bytes = plan->request->bytes;
-    const bool spreads =
-        has_light_kernels(plan) && bytes > plan->profile->light_one_hop[isomem_size_class(plan->team->size)];
+    const bool spreads = has_light_kernels(plan) && bytes > plan->profile->light_one_hop;
     return spreads ? SHMEMX_ALGORITHM_TWOSHOT_LAMPORT : isomem_choose_hops(plan->limits, bytes);
 }
 
@@ -78,11 +77,11 @@ static shmemx_algorithm_t built_in_choice(const struct isomem_plan *plan) {
 /* As few packets for each thread as can be, on as many blocks. False if the message is not for that. */
 static bool plan_light(struct isomem_plan *plan, struct isomem_allreduce_arguments *arguments, int hops) {
     enum { WARP = ISOMEM_WARP_THREADS };
-    const int npes = plan->team->size, size = isomem_size_class(npes);
+    const int npes = plan->team->size;
     const cu_function by_depth[][3] = {{kernel_allreduce_pair_1, kernel_allreduce_pair_2, kernel_allreduce_pair_4},
                                        {kernel_allreduce_spread_1, kernel_allreduce_spread_2},
                                        {kernel_allreduce_twoshot_spread_1, kernel_allreduce_twoshot_spread_2}};
-    if (!has_light_kernels(plan) || (npes == 2 && hops == 2) || (hops == 1 && !plan->profile->light_in_one_hop[size]))
+    if (!has_light_kernels(plan) || (npes == 2 && hops == 2) || (hops == 1 && !plan->profile->light_in_one_hop))
         return false;
     /* A turn is a warp's worth of columns, and takes a warp for each PE that it goes to. */
     const uint64_t of_turn = (uint64_t)(npes == 2 ? WARP : npes * WARP), widest = ISOMEM_MAX_THREADS / of_turn;
@@ -99,7 +98,7 @@ static bool plan_light(struct isomem_plan *plan, struct isomem_allreduce_argumen
     arguments->launch.is_light = plan->in_packets = true;
     plan->kernel = kernel;
     plan->blocks = (int)isomem_clamp(isomem_divide_up(turns, arguments->turns << doublings),
-                                     (uint64_t)plan->profile->packet_blocks[size], most);
+                                     (uint64_t)plan->profile->packet_blocks, most);
     plan->threads = (int)(arguments->turns * of_turn) + WARP;
     return true;
 }

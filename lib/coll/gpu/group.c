@@ -9,7 +9,7 @@ static uint32_t columns_of(const struct isomem_request *request) {
 
 size_t isomem_gpu_count_grouped(const struct isomem_grouped_request *requests, size_t count) {
     const struct isomem_team *team = requests->request.team;
-    const struct isomem_profile *profile = team->gpu->profile;
+    const struct isomem_profile *profile = &team->gpu->profile;
     size_t room = isomem_smaller(team->gpu->view.packet_row, profile->grouped[1] / 16), taken = 0;
     for (; taken < count && taken < ISOMEM_MOST_GROUPED && !team->layout; taken++) {
         const struct isomem_request *request = &requests[taken].request;

@@ -34,7 +34,8 @@ static int plan_bulk(struct isomem_plan *plan, struct isomem_move_arguments *arg
     const struct isomem_request *request = plan->request;
     const size_t whole = request->bytes * parts;
     isomem_plan_bulk_grid(plan, whole / 32, ISOMEM_MAX_THREADS);
-    if ((arguments->swaps_offers = plan->team->size > 1 && whole >= plan->profile->offered)) {
+    if ((arguments->swaps_offers =
+             plan->team->size > 1 && !plan->profile->stages_all && whole >= plan->profile->offered)) {
         arguments->offered_src = offer(request->team, request->src, whole, request->src_kind);
         arguments->offered_dest = offer(request->team, request->dest, whole, request->dest_kind);
     }

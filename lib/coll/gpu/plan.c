@@ -24,7 +24,9 @@ int isomem_plan_start(struct isomem_plan *plan, const struct isomem_request *req
     if (code || (code = isomem_check_grid(call, team, &request->options)))
         return code;
     plan->team = &team->gpu->view;
-    plan->profile = team->gpu->profile;
+    plan->profile = &team->gpu->profile;
+    if (plan->profile->stages_all)
+        plan->src = plan->dest = ISOMEM_ORDINARY;
     plan->limits = &team->gpu->limits;
     plan->how = isomem_describe_reduction(request->dtype, request->op, accumulates_natively(request), team->size);
     plan->width = plan->how.shortcut == ISOMEM_NO_SHORTCUT ? ISOMEM_ANY_WIDTH : isomem_team_width(team->size);
@@ -67,11 +69,11 @@ void isomem_plan_take_tuned(struct isomem_plan *plan, unsigned collective, bool 
 }
 
 /* Takes another block for every `usual_in_block` threads, and widens the blocks only when there are no more. */
-static void spread(struct isomem_plan *plan, uint64_t threads, uint64_t least_blocks, int usual_in_block,
-                   int most_in_block) {
+static void spread(struct isomem_plan *plan, uint64_t threads, uint64_t least_blocks, uint64_t most_blocks,
+                   int usual_in_block, int most_in_block) {
     const uint64_t blocks = isomem_clamp(
         isomem_divide_up(threads, (uint64_t)(plan->wanted_threads ? plan->wanted_threads : usual_in_block)),
-        least_blocks, (uint64_t)plan->request->team->gpu->sharing.max_blocks);
+        least_blocks, isomem_smaller(most_blocks, (uint64_t)plan->request->team->gpu->sharing.max_blocks));
     plan->blocks = plan->wanted_blocks ? plan->wanted_blocks : (int)blocks;
     const uint64_t warps = isomem_divide_up(threads, (uint64_t)plan->blocks * WARP);
     plan->threads = plan->wanted_threads ? plan->wanted_threads
@@ -79,14 +81,13 @@ static void spread(struct isomem_plan *plan, uint64_t threads, uint64_t least_bl
 }
 
 void isomem_plan_packet_grid(struct isomem_plan *plan, uint64_t columns) {
-    const int size = isomem_size_class(plan->team->size);
     plan->in_packets = true;
-    spread(plan, columns + WARP /* for the signatures */, (uint64_t)plan->profile->packet_blocks[size],
-           plan->profile->packet_threads[size], ISOMEM_MAX_THREADS);
+    spread(plan, columns + WARP /* for the signatures */, (uint64_t)plan->profile->packet_blocks, UINT64_MAX,
+           plan->profile->packet_threads, ISOMEM_MAX_THREADS);
 }
 
 void isomem_plan_bulk_grid(struct isomem_plan *plan, uint64_t threads, int most_in_block) {
-    spread(plan, threads, 1, LEAST_THREADS, most_in_block);
+    spread(plan, threads, 1, (uint64_t)plan->profile->bulk_blocks, LEAST_THREADS, most_in_block);
     plan->threads =
         (int)isomem_clamp((uint64_t)plan->threads, 0, (uint64_t)plan->request->team->gpu->sharing.resident_threads);
 }

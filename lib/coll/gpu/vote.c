@@ -23,7 +23,7 @@ static bool use_aliases(struct isomem_request *request, enum isomem_collective c
     const size_t bytes = request->bytes * (has_parts ? (size_t)team->size : 1);
     const bool is_read = collective != ISOMEM_COLLECTIVE_ALLGATHER;
     const bool is_written = collective != ISOMEM_COLLECTIVE_REDUCE_SCATTER;
-    if (bytes < team->gpu->profile->long_call)
+    if (bytes < team->gpu->profile.long_call || team->gpu->profile.stages_all)
         return false;
     char *src = is_read ? isomem_alias_of(team, request->src, bytes) : NULL;
     char *dest = is_written ? isomem_alias_of(team, request->dest, bytes) : NULL;

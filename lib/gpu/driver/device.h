@@ -4,6 +4,13 @@
 #include "driver.h"
 #include "team/team.h"
 
+/* From one PE's GPU to those of its machine. */
+struct isomem_links {
+    uint8_t kinds[ISOMEM_MAX_GPU_PES]; /* each an isomem_link, by PE modulo their number */
+    int16_t unreachable;               /* a PE whose GPU this one has no access to, or -1 */
+    bool have_atomics;
+};
+
 /* What each PE tells the others when the GPU is attached. */
 struct isomem_gpu_facts {
     struct cu_uuid uuid;
@@ -16,8 +23,9 @@ struct isomem_gpu_facts {
     int32_t major;   /* of the compute capability */
     bool vmm, multicast, mps;
     bool wgmma; /* as in isomem_gpu_device */
+    struct isomem_links links;
     /* Settings that must be the same on every PE. */
-    uint64_t heap, heap_size, scratch_size, team_scratch_size, nvls, first_count;
+    uint64_t heap, heap_size, link, scratch_size, team_scratch_size, nvls, first_count;
 };
 
 struct isomem_gpu_device {

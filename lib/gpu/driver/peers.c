@@ -1,14 +1,13 @@
-/* What the PEs learn of each other's GPUs, and of the links between them. */
+/* What the PEs learn of each other's GPUs. */
 #include "bootstrap/placement.h"
 #include "core/error.h"
 #include "core/job.h"
 #include "core/settings.h"
 #include "device.h"
 #include "gpu/sharing.h"
-#include <dlfcn.h>
+#include "links.h"
 #include <inttypes.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,6 +34,7 @@ static int describe_self(const char *call, struct isomem_gpu_facts *facts) {
     facts->vmm = attribute(CU_ATTRIBUTE_VMM) && attribute(CU_ATTRIBUTE_POSIX_HANDLES);
     facts->multicast = isomem_cuda.cuMulticastCreate && attribute(CU_ATTRIBUTE_MULTICAST);
     facts->heap = (uint64_t)isomem_settings.gpu_heap;
+    facts->link = (uint64_t)isomem_settings.link;
     facts->heap_size = isomem_settings.gpu_heap_size;
     facts->scratch_size = isomem_settings.scratch_size;
     facts->team_scratch_size = isomem_settings.team_scratch_size;
@@ -52,6 +52,7 @@ static int compare_settings(const struct isomem_job *job, const char *call) {
         {"SHMEMX_GPU_HEAP_SIZE", offsetof(struct isomem_gpu_facts, heap_size)},
         {"SHMEMX_SCRATCH_SIZE", offsetof(struct isomem_gpu_facts, scratch_size)},
         {"SHMEMX_TEAM_SCRATCH_SIZE", offsetof(struct isomem_gpu_facts, team_scratch_size)},
+        {"SHMEMX_LINK", offsetof(struct isomem_gpu_facts, link)},
         {"SHMEMX_NVLS", offsetof(struct isomem_gpu_facts, nvls)},
         {"SHMEMX_TEST_FIRST_COUNT", offsetof(struct isomem_gpu_facts, first_count)},
     };
@@ -71,61 +72,6 @@ static int compare_settings(const struct isomem_job *job, const char *call) {
 
 bool isomem_same_gpu(const struct isomem_job *job, int pe, int other) {
     return !memcmp(&job->gpus->pes[pe].uuid, &job->gpus->pes[other].uuid, sizeof(struct cu_uuid));
-}
-
-/* Ordinals differ between processes. -1 if this one cannot see the GPU. */
-static int ordinal_of(const struct isomem_job *job, int pe) {
-    struct cu_uuid uuid;
-    for (int ordinal = 0; isomem_cuda.cuDeviceGetUuid(&uuid, ordinal) == CU_OK; ordinal++)
-        if (!memcmp(&uuid, &job->gpus->pes[pe].uuid, sizeof uuid))
-            return ordinal;
-    return -1;
-}
-
-/* NVML also sees the GPUs that CUDA_VISIBLE_DEVICES hides. Without its word, a link counts as having no atomics. */
-static bool hidden_link_has_atomics(const struct isomem_job *job, int pe) {
-    enum { NVML_P2P_ATOMICS = 3 };
-    int (*start)(void), (*stop)(void), (*find)(const char *, void **), (*status_of)(void *, void *, int, int *);
-    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE), *mine, *theirs;
-    if (!library)
-        return false;
-    *(void **)&start = dlsym(library, "nvmlInit_v2");
-    *(void **)&stop = dlsym(library, "nvmlShutdown");
-    *(void **)&find = dlsym(library, "nvmlDeviceGetHandleByPciBusId_v2");
-    *(void **)&status_of = dlsym(library, "nvmlDeviceGetP2PStatus");
-    int status = -1;
-    if (start && stop && find && status_of && !start()) {
-        if (find(isomem_device.own->bus_id, &mine) || find(job->gpus->pes[pe].bus_id, &theirs) ||
-            status_of(mine, theirs, NVML_P2P_ATOMICS, &status))
-            status = -1;
-        stop();
-    }
-    dlclose(library);
-    return status == 0;
-}
-
-struct links {
-    int32_t unreachable; /* a PE whose GPU this one has no access to, or -1 */
-    int32_t atomics;
-};
-
-/* Access to a GPU that we cannot see is left to the probe of the heap. */
-static struct links inspect_links(const struct isomem_job *job) {
-    struct links links = {-1, true};
-    for (int pe = 0; pe < job->n_pes; pe++) {
-        if (isomem_same_gpu(job, pe, job->my_pe) || !isomem_is_local(job, pe))
-            continue;
-        const int mine = isomem_device.ordinal, theirs = ordinal_of(job, pe);
-        int access = 0, atomics = 0;
-        if (theirs < 0)
-            atomics = links.atomics && hidden_link_has_atomics(job, pe);
-        else if (isomem_cuda.cuDeviceCanAccessPeer(&access, mine, theirs) != CU_OK || !access)
-            links.unreachable = pe;
-        else
-            isomem_cuda.cuDeviceGetP2PAttribute(&atomics, CU_P2P_NATIVE_ATOMICS, mine, theirs);
-        links.atomics &= atomics != 0;
-    }
-    return links;
 }
 
 /* A small team sees only some of the processes on its GPUs, so each PE also tells what its earlier jobs have shown. */
@@ -149,20 +95,6 @@ static void count_sharers(const struct isomem_job *job) {
     pthread_mutex_unlock(&lock);
 }
 
-static int compare_links(const struct isomem_job *job, const char *call) {
-    struct isomem_gpus *gpus = job->gpus;
-    struct links all[ISOMEM_MAX_ATTACHED_PES], links = inspect_links(job);
-    const int code = isomem_team_exchange(job->team, call, &links, all, sizeof links);
-    gpus->native_atomics = true;
-    for (int pe = job->n_pes - 1; pe >= 0 && !code; pe--) {
-        gpus->native_atomics &= all[pe].atomics != 0;
-        if (all[pe].unreachable >= 0)
-            snprintf(gpus->no_access, sizeof gpus->no_access, "PE %d's GPU %s has no peer access to PE %d's GPU %s", pe,
-                     gpus->pes[pe].bus_id, all[pe].unreachable, gpus->pes[all[pe].unreachable].bus_id);
-    }
-    return code;
-}
-
 int isomem_device_meet_peers(struct isomem_job *job, const char *call) {
     struct isomem_gpu_facts mine;
     memset(&mine, 0, sizeof mine);
@@ -178,5 +110,5 @@ int isomem_device_meet_peers(struct isomem_job *job, const char *call) {
         isomem_placement_move_near_gpu(mine.bus_id);
     if (is_first && job->my_pe == 0 && job->gpus->pes[0].sharers > 1 && !mine.mps)
         isomem_warn(call, "PEs share a GPU without MPS, so each wait between them takes milliseconds; use isomem-run");
-    return compare_links(job, call);
+    return isomem_survey_links(job, call);
 }

@@ -84,7 +84,7 @@ static void add(struct isomem_aliases *aliases, const struct isomem_shareable *m
     const struct isomem_team *team = aliases->team;
     const size_t granule = team->job->gpu_heap->granule;
     if (!memory->memory || memory->ordinal != isomem_device.ordinal || memory->bytes % granule ||
-        memory->bytes < team->gpu->profile->long_call || aliases->is_stuck || atomic_load(&team->status))
+        memory->bytes < team->gpu->profile.long_call || aliases->is_stuck || atomic_load(&team->status))
         return;
     struct isomem_alias made = {aliases->own, memory->address, team->my_rank, aliases->requests + 1, 0, memory->bytes};
     if (!isomem_allocator_find(aliases->ranges, made.bytes, granule, 0, &made.offset) ||

@@ -19,7 +19,8 @@ struct isomem_segment {
     struct isomem_allocator *allocator; /* null for a team's scratch */
     struct isomem_pe_set mapped;        /* the PEs whose part is mapped here, where the provider maps on demand */
     struct isomem_multicast multicast;
-    cu_handle lent; /* if not 0, memory of the program that is this PE's part */
+    bool is_on_host; /* its memory is the host's, in a heap that is otherwise the GPU's */
+    cu_handle lent;  /* if not 0, memory of the program that is this PE's part */
 };
 
 /* One way of sharing memory. `open` and `map` are collective, and give every PE the same code. */
@@ -44,6 +45,7 @@ struct isomem_gpu_heap {
     size_t bytes;
     size_t alias_bytes; /* more addresses behind those, for aliases.h */
     size_t granule;
+    bool has_host_scratch;                               /* for teams that span a host bridge */
     void (*before_free)(const struct isomem_team *team); /* if set, waits for host threads that may use the memory */
     cu_address reservation;                              /* the vmm provider's */
 
@@ -84,9 +86,11 @@ int isomem_gpu_heap_open(struct isomem_job *job, const struct isomem_provider *p
                          size_t fixed_bytes);
 void isomem_gpu_heap_close(struct isomem_job *job);
 
+enum isomem_segment_use { ISOMEM_FOR_ALLOCATIONS, ISOMEM_FOR_SCRATCH, ISOMEM_FOR_HOST_SCRATCH };
+
 /* Collective, with the same code on every PE. */
-int isomem_segment_create(struct isomem_team *team, const char *call, size_t bytes, size_t alignment, bool for_scratch,
-                          struct isomem_segment **segment);
+int isomem_segment_create(struct isomem_team *team, const char *call, size_t bytes, size_t alignment,
+                          enum isomem_segment_use use, struct isomem_segment **segment);
 
 /* The same around memory that each PE has already, as one allocation. It needs the vmm provider. */
 int isomem_segment_borrow(struct isomem_team *team, const char *call, size_t bytes, cu_handle memory,

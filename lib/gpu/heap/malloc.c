@@ -30,9 +30,9 @@ static int claim(struct isomem_team *team, const char *call, size_t bytes, size_
         return code;
     code = SHMEMX_ERROR_OUT_OF_MEMORY;
     if (bytes <= LARGEST_POOLED)
-        code = isomem_segment_create(team, call, POOL_BYTES, alignment, false, &segment);
+        code = isomem_segment_create(team, call, POOL_BYTES, alignment, ISOMEM_FOR_ALLOCATIONS, &segment);
     if (code == SHMEMX_ERROR_OUT_OF_MEMORY)
-        code = isomem_segment_create(team, call, bytes, alignment, false, &segment);
+        code = isomem_segment_create(team, call, bytes, alignment, ISOMEM_FOR_ALLOCATIONS, &segment);
     return code ? code : isomem_team_agree(team, call, isomem_segments_claim(team, call, bytes, alignment, address));
 }
 

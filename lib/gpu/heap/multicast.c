@@ -9,6 +9,8 @@ const char *isomem_multicast_obstacle(const struct isomem_team *team) {
         return "it is opt-in: set SHMEMX_NVLS=1";
     if (team->job->gpu_heap->provider != &isomem_vmm_provider)
         return "it needs SHMEMX_GPU_HEAP=vmm";
+    if (team->job->gpu_heap->has_host_scratch)
+        return "the job's GPUs meet across a PCIe host bridge";
     if (team->layout || team->owner)
         return "the team spans machines";
     if (team->size < 2)

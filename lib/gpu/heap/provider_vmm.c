@@ -19,6 +19,15 @@ static struct cu_allocation memory_kind(const struct isomem_job *job) {
     return kind;
 }
 
+/* Host memory that is near this GPU. A machine with no NUMA nodes reports -1. */
+static struct cu_allocation host_memory_kind(void) {
+    struct cu_allocation kind = isomem_vmm_memory_kind(0);
+    int node = 0;
+    isomem_cuda.cuDeviceGetAttribute(&node, CU_ATTRIBUTE_HOST_NUMA_ID, isomem_device.ordinal);
+    kind.location = (struct cu_location){CU_LOCATION_HOST_NUMA, node > 0 ? node : 0};
+    return kind;
+}
+
 static size_t stride_of(const struct isomem_gpu_heap *heap) { return heap->bytes + heap->alias_bytes; }
 
 /* With room to align the heaps by hand: drivers have ignored large alignments. */
@@ -94,7 +103,7 @@ static int map_part(struct isomem_segment *segment, const char *call, int pe, cu
 }
 
 static int create_own_part(struct isomem_segment *segment, const char *call, int *descriptor) {
-    const struct cu_allocation kind = memory_kind(segment->team->job);
+    const struct cu_allocation kind = segment->is_on_host ? host_memory_kind() : memory_kind(segment->team->job);
     cu_handle handle = segment->lent;
     size_t available = 0, total = 0;
     int code = handle ? SHMEMX_SUCCESS : ISOMEM_CUDA(call, cuMemCreate, &handle, segment->bytes, &kind, 0);

@@ -124,8 +124,8 @@ static void discard(struct isomem_segment *segment) {
     free(segment);
 }
 
-static int create(struct isomem_team *team, const char *call, size_t bytes, size_t alignment, bool for_scratch,
-                  cu_handle lent, struct isomem_segment **result) {
+static int create(struct isomem_team *team, const char *call, size_t bytes, size_t alignment,
+                  enum isomem_segment_use use, cu_handle lent, struct isomem_segment **result) {
     struct isomem_gpu_heap *heap = team->job->gpu_heap;
     if (bytes > heap->bytes) {
         pthread_mutex_lock(&heap->lock);
@@ -140,6 +140,8 @@ static int create(struct isomem_team *team, const char *call, size_t bytes, size
     }
     segment->team = team;
     segment->lent = lent;
+    segment->is_on_host = use == ISOMEM_FOR_HOST_SCRATCH;
+    const bool for_scratch = use != ISOMEM_FOR_ALLOCATIONS;
     segment->pes = isomem_set_of(team->pes, team->size);
     segment->bytes = isomem_round_up(bytes, heap->granule);
     segment->allocator = for_scratch ? NULL : isomem_allocator_create(segment->bytes);
@@ -160,14 +162,14 @@ static int create(struct isomem_team *team, const char *call, size_t bytes, size
     return code;
 }
 
-int isomem_segment_create(struct isomem_team *team, const char *call, size_t bytes, size_t alignment, bool for_scratch,
-                          struct isomem_segment **segment) {
-    return create(team, call, bytes, alignment, for_scratch, 0, segment);
+int isomem_segment_create(struct isomem_team *team, const char *call, size_t bytes, size_t alignment,
+                          enum isomem_segment_use use, struct isomem_segment **segment) {
+    return create(team, call, bytes, alignment, use, 0, segment);
 }
 
 int isomem_segment_borrow(struct isomem_team *team, const char *call, size_t bytes, cu_handle memory,
                           struct isomem_segment **segment) {
-    return create(team, call, bytes, 1, false, memory, segment);
+    return create(team, call, bytes, 1, ISOMEM_FOR_ALLOCATIONS, memory, segment);
 }
 
 void isomem_segment_destroy(struct isomem_segment *segment) {

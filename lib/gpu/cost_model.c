@@ -1,0 +1,84 @@
+#include "cost_model.h"
+
+#include <math.h>
+
+/* Of an H100 or H200. Rates are for a microsecond. */
+static const double kernel_latency = 1.0; /* that its kernels add to each hop */
+static const double packet_bytes = 750e3; /* that its kernels send, await and reset */
+static const double flops = 750e6;        /* in a product of 16-bit types */
+
+enum {
+    BLOCK_THREADS = 256,
+    BLOCK_IN_FLIGHT = BLOCK_THREADS * 16 * 16, /* bytes: sixteen vectors for each thread */
+    STEP_OVER_LATENCY = 8,                     /* a staged step's transfer takes this many times its waits */
+    FUSION_SLOWS_BY_ONE_IN = 5,                /* a product that also moves and sums its tiles */
+};
+
+static uint32_t at_most(double value, double most) { return (uint32_t)fmin(fmin(value, most), UINT32_MAX / 2); }
+
+/* Microseconds for each byte that a PE sends. */
+static double bulk_pace(struct isomem_link_costs costs, int sharers) { return sharers / costs.bandwidth; }
+
+static double packet_pace(struct isomem_link_costs costs, int sharers) {
+    return costs.packet_crossings * bulk_pace(costs, sharers) + sharers / packet_bytes;
+}
+
+/* Packets wait for one latency in each hop. Bulk first meets the peers, and then announces each hop's data with a fence
+ * and a flag. It is ahead from the size at which its pace has made up for that. Past the packet area packets go in
+ * rounds, which cost as much as bulk's steps. */
+static void choose_packets(struct isomem_profile *profile, struct isomem_link_costs costs,
+                           struct isomem_team_shape shape) {
+    const double n = shape.npes, row = (double)shape.row_bytes;
+    const double slow = packet_pace(costs, shape.sharers), fast = bulk_pace(costs, shape.sharers);
+    const double announce = costs.fence + costs.latency, hops = n > 2 ? 2 : 1;
+    for (int direct = 0; direct < 2; direct++) {
+        const double allreduce = costs.latency + (direct ? 1 : 2) * announce + costs.read - hops * costs.latency;
+        const double one_hop = announce + (direct ? 0 : costs.read);
+        profile->allreduce[direct] = at_most(allreduce / (slow - fast) * n / (2 * (n - 1)), row * n / 2);
+        profile->norm[direct] = profile->allreduce[direct];
+        profile->gathered[direct] = at_most(one_hop / (slow - fast), row * (n - 1));
+        profile->exchanged[direct] = at_most(one_hop / (slow - fast) * n / (n - 1), row * n);
+    }
+    /* The root sends a copy to each peer in packets, and one in all in bulk. */
+    profile->broadcast = at_most((announce + costs.read) / (slow - fast / (n - 1)), row * (n - 1));
+    /* A second hop cuts what an allreduce sends from n - 1 copies to 2 (n - 1) / n. */
+    if (n > 2) {
+        profile->one_hop = at_most(costs.latency / slow * n / (n - 2), row * (n - 1));
+        profile->light_one_hop = profile->one_hop / (uint32_t)(shape.npes - 1);
+        profile->products.one_hop = at_most(profile->one_hop, profile->products.one_hop);
+    }
+    profile->in_kernel = at_most(profile->allreduce[0], profile->in_kernel);
+    profile->grouped[0] = at_most(profile->light_one_hop, profile->grouped[0]);
+    profile->packet_blocks = 1;
+}
+
+/* The link is full with its bandwidth times a read's time in flight. A block has its loads in flight for about a
+ * quarter of its time: it also stores, and waits for its step. */
+static void size_bulk(struct isomem_profile *profile, struct isomem_link_costs costs, struct isomem_team_shape shape) {
+    const double bandwidth = 1 / bulk_pace(costs, shape.sharers);
+    profile->bulk_blocks = (int)at_most(ceil(4 * bandwidth * costs.read / BLOCK_IN_FLIGHT), shape.blocks);
+    const double step = STEP_OVER_LATENCY * (costs.fence + costs.latency + costs.read) * bandwidth;
+    const double vectors = step / 16 / BLOCK_THREADS / profile->bulk_blocks;
+    /* Both hops of an allreduce move in one step. Threads take their vectors sixteen at a time. */
+    profile->staged_vectors[0] = 16 * at_most(ceil(vectors / 2 / 16), 16);
+    profile->staged_vectors[1] = 16 * at_most(ceil(vectors / 16), 32);
+}
+
+/* Fusion pays while the transfer that it hides takes longer than it slows the product. Both take as long as a product
+ * with so many more columns, or so much more k. */
+static void limit_fusion(struct isomem_product_limits *limits, struct isomem_link_costs costs, double n) {
+    const double one_hop = flops / costs.bandwidth * (n - 1) / n;
+    limits->gather_as_columns = (uint32_t)one_hop;
+    limits->fused_most_k = (uint32_t)(FUSION_SLOWS_BY_ONE_IN * 2 * one_hop);
+    /* With one hop there is half as much to hide, and half as much that slows. */
+    limits->scatter_most_k = limits->gathering_most_n = limits->fused_most_k;
+}
+
+void isomem_apply_costs(struct isomem_profile *profile, struct isomem_link_costs costs,
+                        struct isomem_team_shape shape) {
+    shape.npes = shape.npes > 2 ? shape.npes : 2;
+    costs.latency += kernel_latency;
+    choose_packets(profile, costs, shape);
+    size_bulk(profile, costs, shape);
+    limit_fusion(&profile->products, costs, shape.npes);
+}
