@@ -9,12 +9,13 @@ the samples. With --device cpu the calls block, there is no graph, and the peer 
 
 import argparse
 import functools
+import functools
 import json
 import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,14 @@ Call = Callable[[], object]
 EAGER_CALLS = 100  # few enough for the driver's queue, so that the host never waits for the GPU
 
 
-def slowest_median(sample: Callable[[], float], samples: int) -> float:
-    times = []
-    for _ in range(samples):
-        isomem.barrier()
-        times.append(sample())
-    slowest = isomem.all_reduce(torch.tensor(times, dtype=torch.float64), "max")
-    return float(statistics.median(slowest.tolist()))
+def slowest_medians(samplers: list[Callable[[], float]], samples: int) -> list[float]:
+    """They take turns, so that a machine whose speed drifts favours none."""
+    times = torch.empty(len(samplers), samples, dtype=torch.float64)
+    for turn in range(samples):
+        for index, sample in enumerate(samplers):
+            isomem.barrier()
+            times[index, turn] = sample()
+    return [float(statistics.median(row)) for row in isomem.all_reduce(times, "max").tolist()]
 
 
 def graphed_us(call: Call, size: int, samples: int) -> float:
@@ -52,20 +54,20 @@ def graphed_us(call: Call, size: int, samples: int) -> float:
         end.synchronize()
         return float(begin.elapsed_time(end)) * 1e3 / calls
 
-    return slowest_median(sample, samples)
+    return slowest_medians([sample], samples)[0]
 
 
-def host_us(call: Call, on_gpu: bool, samples: int, calls: int = EAGER_CALLS) -> float:
-    def sample() -> float:
+def host_us(calls: Iterable[Call], on_gpu: bool, samples: int, repeats: int = EAGER_CALLS) -> list[float]:
+    def sample(call: Call) -> float:
         start = time.perf_counter()
-        for _ in range(calls):
+        for _ in range(repeats):
             call()
         spent = time.perf_counter() - start
         if on_gpu:
             torch.cuda.synchronize()
-        return spent * 1e6 / calls
+        return spent * 1e6 / repeats
 
-    return slowest_median(sample, samples)
+    return slowest_medians([functools.partial(sample, call) for call in calls], samples)
 
 
 def check(name: str, call: Call, x: torch.Tensor) -> None:
@@ -138,7 +140,7 @@ def main() -> None:
         for name, call in calls.items():
             check(name, call, x)
         graphed, in_c = graphed_us(calls["isomem"], size, options.samples) if on_gpu else None, c_figures.get(size)
-        eager = [host_us(call, on_gpu, options.samples) for call in calls.values()]
+        eager = host_us(calls.values(), on_gpu, options.samples)
         show(size, graphed, in_c, graphed and in_c and graphed / in_c, *eager)
     dist.destroy_process_group()
 

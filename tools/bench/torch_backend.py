@@ -3,7 +3,8 @@
     isomem-run -np 4 python tools/bench/torch_backend.py
 
 It runs under torchrun too. Tensors are ordinary ones of bf16, and each result is checked first. A time is the slowest
-rank's, and the median of the samples. With --device cpu the calls block, there is no graph, and the peer is gloo.
+rank's, and the median of the samples, at which the backends take turns. With --device cpu the calls block, there is no
+graph, and the peer is gloo.
 
 Ranks that share a GPU need an NCCL that allows it, such as 2.32 in LD_PRELOAD, and these settings for 4 ranks:
 
@@ -53,8 +54,8 @@ def eager_rows(group: Any, count: int, device: str) -> Iterator[Row]:
         ("scatter", dist.scatter, (x, None if me else parts, 0), parts, [x], [1]),
     ]
     for name, function, arguments, inputs, outputs, expected in forms:
-        if function is dist.all_to_all and dist.get_backend(group) == "gloo":
-            continue  # which it lacks
+        if function is dist.all_to_all and device == "cpu":
+            continue  # which gloo lacks
 
         def plain(function: Any = function, arguments: Any = arguments) -> None:
             function(*arguments, group=group)
@@ -118,7 +119,7 @@ def main() -> None:
     parser.add_argument("--bytes", type=int, default=8 << 10, help="of a short tensor, or of its part for one rank")
     parser.add_argument("--long-bytes", type=int, default=64 << 20, help="of the graphed broadcast and reduce")
     parser.add_argument("--calls", type=int, default=100, help="in a sample of the host's time")
-    parser.add_argument("--samples", type=int, default=5)
+    parser.add_argument("--samples", type=int, default=21)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--no-peer", action="store_true", help="for an NCCL that refuses ranks that share a GPU")
     options = parser.parse_args()
@@ -134,11 +135,11 @@ def main() -> None:
     groups = {"isomem": dist.new_group(backend="isomem")} | ({} if options.no_peer else {peer: dist.group.WORLD})
     count, samples = options.bytes // 2, options.samples
 
-    eager = {name: eager_rows(group, count, options.device) for name, group in groups.items()}
-    times = {
-        name: {row.name: host_us(checked(row).call, on_gpu, samples, options.calls) for row in rows}
-        for name, rows in eager.items()
-    }
+    times: dict[str, dict[str, float]] = {name: {} for name in groups}
+    for rows in zip(*(eager_rows(group, count, options.device) for group in groups.values()), strict=True):
+        calls = [checked(row).call for row in rows]
+        for name, us in zip(groups, host_us(calls, on_gpu, samples, options.calls), strict=True):
+            times[name][rows[0].name] = us
     show_table(f"The host's us at {options.bytes} bytes", times, peer)
     if on_gpu:
         graphed = {name: graphed_rows(group, count, options.long_bytes // 2) for name, group in groups.items()}

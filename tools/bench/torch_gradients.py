@@ -20,7 +20,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.nn.functional import gelu, linear
-from torch_allreduce import slowest_median, start_peer
+from torch_allreduce import slowest_medians, start_peer
 
 STEPS = 10
 Layer = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -110,7 +110,7 @@ def main() -> None:
             for ours, theirs in zip(*(step(layer, inputs) for layer in layers), strict=True):
                 if not (ours.float() - theirs).norm() <= 0.02 * theirs.float().norm():
                     sys.exit(f"PE {me}: a gradient differs from {peer}'s, with {name} parallelism and {tokens} tokens")
-            times = [slowest_median(functools.partial(sample_us, layer, inputs), 5) for layer in layers]
+            times = slowest_medians([functools.partial(sample_us, layer, inputs) for layer in layers], 5)
             if me == 0:
                 print(f"{name:>12}{tokens:12}{times[0]:12.0f}{times[1]:12.0f}{times[1] / times[0]:12.2f}")
     dist.destroy_process_group()

@@ -21,7 +21,7 @@ import isomem.torch
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch_allreduce import slowest_median, start_peer
+from torch_allreduce import slowest_medians, start_peer
 
 STEPS = 5
 Layer = Callable[[Tensor, Tensor, Tensor], Tensor]  # of tokens, ids and weights
@@ -134,7 +134,7 @@ def milliseconds(call: Callable[[], object], device: str, samples: int) -> float
 
     call()
     wait()
-    return slowest_median(sample, samples)
+    return slowest_medians([sample], samples)[0]
 
 
 def prepare_gpu() -> None:
