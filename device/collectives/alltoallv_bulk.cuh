@@ -64,20 +64,31 @@ ISOMEM_DEVICE void isomem_exchange_through_inboxes(isomem_call &call, const isom
         for (uint32_t tile = warps.index; tile < tiles; tile += warps.count)
             function(tile);
     };
-    for (uint64_t done = 0; done < longest; done += inbox_bytes) {
-        char *inboxes = team.bulk + (uint64_t)(2 * channel.index + channel.steps % 2) * team.size * inbox_bytes;
-        const auto inbox = [&](int sender) { return inboxes + (uint64_t)sender * inbox_bytes; };
-        isomem_copy_legs<isomem_to_peer>(
-            team, memory.out, done, inbox_bytes, warps, in_turn, [&](int rank, isomem_route way) {
-                return isomem_route{rank == team.rank ? way.to : isomem_peer(team, inbox(team.rank), rank), way.from};
-            });
+    // Between two steps a warp sends a round, and takes the one before. Half of the warps begin with each, so that a
+    // link to host memory works both ways at once. The steps order all of it, and one copy's code serves for both.
+    ISOMEM_NO_UNROLL
+    for (uint32_t turn = 0;; turn++) {
+        const bool sends = (turn + warps.index) % 2;
+        const uint32_t round = turn / 2 - !sends;
+        const uint64_t done = (uint64_t)round * inbox_bytes;
+        char *inboxes = team.bulk + (uint64_t)(2 * channel.index + round % 2) * team.size * inbox_bytes;
+        if (done < longest && (sends || turn >= 2))
+            isomem_copy_legs<isomem_to_peer>(team, sends ? memory.out : memory.in, done, inbox_bytes, warps, in_turn,
+                                             [&](int rank, isomem_route way) {
+                                                 char *inbox =
+                                                     inboxes + (uint64_t)(sends ? team.rank : rank) * inbox_bytes;
+                                                 return !sends ? isomem_route{way.to, inbox}
+                                                        : rank == team.rank
+                                                            ? way
+                                                            : isomem_route{isomem_peer(team, inbox, rank), way.from};
+                                             });
+        if (turn % 2 == 0)
+            continue;
+        if ((uint64_t)(turn / 2) * inbox_bytes >= longest)
+            break;
         // It also says that the peers have emptied the inboxes that the next round fills.
         if (!channel.step(call))
             return;
-        isomem_copy_legs<isomem_from_peer>(team, memory.in, done, inbox_bytes, warps, in_turn,
-                                           [&](int rank, isomem_route way) {
-                                               return isomem_route{way.to, inbox(rank)};
-                                           });
     }
     channel.close(team);
 }

@@ -10,8 +10,9 @@ static const double flops = 750e6;        /* in a product of 16-bit types */
 enum {
     BLOCK_THREADS = 256,
     BLOCK_IN_FLIGHT = BLOCK_THREADS * 16 * 16, /* bytes: sixteen vectors for each thread */
-    STEP_OVER_LATENCY = 8,                     /* a staged step's transfer takes this many times its waits */
-    FUSION_SLOWS_BY_ONE_IN = 5,                /* a product that also moves and sums its tiles */
+    LEAST_INBOX = 16 << 10,
+    STEP_OVER_LATENCY = 8,      /* a staged step's transfer takes this many times its waits */
+    FUSION_SLOWS_BY_ONE_IN = 5, /* a product that also moves and sums its tiles */
 };
 
 static uint32_t at_most(double value, double most) { return (uint32_t)fmin(fmin(value, most), UINT32_MAX / 2); }
@@ -59,6 +60,7 @@ static void size_bulk(struct isomem_profile *profile, struct isomem_link_costs c
     profile->bulk_blocks = (int)at_most(ceil(4 * bandwidth * costs.read / BLOCK_IN_FLIGHT), shape.blocks);
     const double step = STEP_OVER_LATENCY * (costs.fence + costs.latency + costs.read) * bandwidth;
     const double vectors = step / 16 / BLOCK_THREADS / profile->bulk_blocks;
+    profile->inbox = at_most(fmax(step / (shape.npes - 1), LEAST_INBOX), profile->inbox);
     /* Both hops of an allreduce move in one step. Threads take their vectors sixteen at a time. */
     profile->staged_vectors[0] = 16 * at_most(ceil(vectors / 2 / 16), 16);
     profile->staged_vectors[1] = 16 * at_most(ceil(vectors / 16), 32);
