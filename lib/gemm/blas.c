@@ -95,10 +95,15 @@ static void open_library(void) {
         snprintf(lt.obstacle, sizeof lt.obstacle, "cublasLtCreate failed with status %d", status);
         lt.handle = NULL;
     }
+    if (!lt.obstacle[0])
+        isomem_blas_workspace_open();
 }
 
 /* The handle is never destroyed: a job may be finalized at exit, after cuBLASLt's own destructors have run. */
-void isomem_blas_close(void) { lt.tried = false; }
+void isomem_blas_close(void) {
+    lt.tried = false;
+    isomem_blas_workspace_close();
+}
 
 /* cuBLASLt is column-major: its A is our b, transposed, and its B is our a. */
 struct product {
@@ -133,12 +138,10 @@ int isomem_fill_with_bias(const struct isomem_gemm *gemm) {
     return code;
 }
 
-static int describe(const struct isomem_gemm *gemm, struct product *product) {
+static int describe(const struct isomem_gemm *gemm, uint64_t workspace, struct product *product) {
     const shmemx_gemm_options_t *options = &gemm->options;
     const int type = gemm->request.dtype == SHMEMX_FLOAT16 ? LT_FLOAT16 : LT_BFLOAT16;
     const uint32_t transpose = LT_TRANSPOSE, epilogue = LT_EPILOGUE_BIAS, reductions = LT_REDUCE_IN_COMPUTE_TYPE;
-    const struct isomem_gpu_team *gpu = gemm->request.team->gpu;
-    const uint64_t workspace = gemm->forgoes_workspace || gpu->scratch->is_on_host ? 0 : gpu->workspace_bytes;
     const uint32_t of_c = alignment_of(gemm->request.dest, options->bias);
     const uint32_t alignments[] = {alignment_of(gemm->b, NULL), alignment_of(gemm->a, NULL), of_c, of_c};
     int status = lt.MatmulDescCreate(&product->operation, LT_COMPUTE_FLOAT32, LT_FLOAT32);
@@ -173,13 +176,14 @@ int isomem_take_workspace(const struct isomem_gemm *gemm) { return guard_workspa
 int isomem_free_workspace(const struct isomem_gemm *gemm) { return guard_workspace(gemm, true); }
 
 static int multiply(const struct isomem_gemm *gemm, bool *has_workspace) {
-    const struct isomem_gpu_team *gpu = gemm->request.team->gpu;
+    const struct isomem_blas_workspace workspace =
+        gemm->forgoes_workspace ? (struct isomem_blas_workspace){0} : isomem_blas_workspace_of(gemm->request.team->gpu);
     const bool adds_to_c = gemm->options.bias && !has_bias_epilogue(gemm);
     const float one = 1, of_c = adds_to_c ? 1 : 0;
     struct product product = {0};
     struct lt_choice choice;
     void **layouts = product.layouts, *c = gemm->request.dest;
-    int found = 0, code = SHMEMX_SUCCESS, status = describe(gemm, &product);
+    int found = 0, code = SHMEMX_SUCCESS, status = describe(gemm, workspace.bytes, &product);
     if (!status)
         status = lt.MatmulAlgoGetHeuristic(lt.handle, product.operation, layouts[0], layouts[1], layouts[2], layouts[2],
                                            product.preference, 1, &choice, &found);
@@ -191,8 +195,8 @@ static int multiply(const struct isomem_gemm *gemm, bool *has_workspace) {
         *has_workspace = !(code = isomem_take_workspace(gemm));
     if (!status && !code)
         status = lt.Matmul(lt.handle, product.operation, &one, gemm->b, layouts[0], gemm->a, layouts[1], &of_c, c,
-                           layouts[2], c, layouts[2], choice.algorithm, choice.workspace ? gpu->workspace : NULL,
-                           choice.workspace ? gpu->workspace_bytes : 0, gemm->request.stream);
+                           layouts[2], c, layouts[2], choice.algorithm, choice.workspace ? workspace.address : NULL,
+                           choice.workspace ? workspace.bytes : 0, gemm->request.stream);
     for (int i = 0; i < 3 && layouts[i]; i++)
         lt.MatrixLayoutDestroy(layouts[i]);
     if (product.preference)

@@ -68,6 +68,17 @@ int isomem_gemm_run_general(const struct isomem_gemm *gemm, shmemx_gemm_path_t p
 /* The next product looks for cuBLASLt again, as the settings then say. */
 void isomem_blas_close(void);
 
+struct isomem_blas_workspace {
+    char *address;
+    size_t bytes;
+};
+
+/* What cuBLASLt may use in the team's products. The process's large one is opened and closed with cuBLASLt. */
+struct isomem_blas_workspace isomem_blas_workspace_of(const struct isomem_gpu_team *gpu);
+void isomem_blas_workspace_open(void);
+void isomem_blas_workspace_close(void);
+void isomem_blas_workspace_give_back(struct isomem_team *team);
+
 /* This PE's product, into c. SHMEMX_ERROR_UNSUPPORTED where cuBLASLt is absent or cannot do it. It may take the team's
  * workspace, unless the call *has_workspace already, and then sets that. A later kernel of the call must free it. */
 int isomem_blas_multiply(const struct isomem_gemm *gemm, bool *has_workspace);

@@ -20,7 +20,8 @@ static int prepare_kernels(const char *call) {
     return code;
 }
 
-const struct isomem_feature isomem_gemm_feature = {.open = prepare_kernels, .close = isomem_blas_close};
+const struct isomem_feature isomem_gemm_feature = {
+    .open = prepare_kernels, .close = isomem_blas_close, .remove_team = isomem_blas_workspace_give_back};
 
 /* Only in an allreduce do the peers touch c. `gathered` has 32 bits, in which places 8 GiB apart look alike. */
 struct isomem_signature isomem_gemm_signature(const struct isomem_gemm *gemm, shmemx_gemm_path_t path) {
