@@ -100,6 +100,8 @@ int cuIpcOpenMemHandle_v2(cu_address *address, cu_ipc_handle handle, unsigned fl
     const auto memory = Memory::open(name);
     if (!memory)
         return INVALID_HANDLE;
+    if (memory->is_shut_out())
+        return INVALID_VALUE;
     if (!memory->reachable_from(current_gpu()))
         return PEER_ACCESS_UNSUPPORTED;
     return map_guarded(address, Region::Kind::opened, memory);
@@ -169,6 +171,8 @@ int cuPointerGetAttributes(unsigned count, int *attributes, void **values, cu_ad
             *static_cast<cu_address *>(values[i]) = is_reachable(region) ? address : 0;
         else if (attributes[i] == CU_POINTER_ACCESS)
             *static_cast<unsigned *>(values[i]) = is_reachable(region) ? CU_ACCESS_READ_WRITE : 0;
+        else if (attributes[i] == CU_POINTER_IS_RDMA_CAPABLE)
+            *static_cast<unsigned *>(values[i]) = region && region->memory && region->memory->rdma_capable;
         else if (attributes[i] == CU_POINTER_IS_MANAGED)
             *static_cast<unsigned *>(values[i]) = 0;
         else

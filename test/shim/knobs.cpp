@@ -68,7 +68,9 @@ PeerAccess peer_access() {
         return PeerAccess::denied;
     if (text == "drops-writes")
         return PeerAccess::drops_writes;
-    die("ISOMEM_SHIM_PEER_ACCESS is '" + text + "', allowed works, denied or drops-writes");
+    if (text == "visible-only")
+        return PeerAccess::visible_only;
+    die("ISOMEM_SHIM_PEER_ACCESS is '" + text + "', allowed works, denied, drops-writes or visible-only");
 }
 
 Knobs read_knobs() {
@@ -86,6 +88,7 @@ Knobs read_knobs() {
     read.host_numa = flag_of("ISOMEM_SHIM_HOST_NUMA", true);
     read.vmm = flag_of("ISOMEM_SHIM_VMM", true);
     read.multicast = flag_of("ISOMEM_SHIM_MULTICAST", false);
+    read.rdma = flag_of("ISOMEM_SHIM_RDMA", true);
     read.mps = flag_of("ISOMEM_SHIM_MPS", true);
     read.weak_memory = flag_of("ISOMEM_SHIM_WEAK", true);
     read.slow_store_ms = number_of("ISOMEM_SHIM_SLOW_STORE_MS", 0, 0, 1000);

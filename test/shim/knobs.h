@@ -6,7 +6,7 @@
 
 namespace shim {
 
-enum class PeerAccess { works, denied, drops_writes };
+enum class PeerAccess { works, denied, drops_writes, visible_only };
 
 struct Knobs {
     std::vector<int> visible; // the GPU behind each of this process's ordinals
@@ -14,7 +14,7 @@ struct Knobs {
     int ptx; // the architecture that the kernels count as built for
     uint64_t memory_bytes;
     PeerAccess peer_access;
-    bool native_atomics, vmm, multicast, mps, weak_memory;
+    bool native_atomics, vmm, multicast, rdma, mps, weak_memory;
     bool nvml, host_numa;
     int gpus_on_nvlink, gpus_on_switch; // so many in a row reach each other by NVLink, or share a PCIe switch
     int64_t slow_store_ms;

@@ -89,6 +89,12 @@ bool Memory::map(cu_address address, size_t bytes, size_t offset, int protection
 
 bool Memory::reachable_from(int user) const { return user == header.gpu || knobs().peer_access != PeerAccess::denied; }
 
+bool Memory::is_shut_out() const {
+    const std::vector<int> &visible = knobs().visible;
+    return knobs().peer_access == PeerAccess::visible_only && header.kind == Kind::device &&
+           std::find(visible.begin(), visible.end(), header.gpu) == visible.end();
+}
+
 Region *region_at(cu_address address) {
     auto after = regions().upper_bound(address);
     if (after == regions().begin())

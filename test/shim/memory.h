@@ -42,10 +42,12 @@ class Memory {
     // Maps over the range at `address`, as the GPU `user` sees this memory.
     bool map(cu_address address, size_t bytes, size_t offset, int protection, int user) const;
     bool reachable_from(int user) const;
+    bool is_shut_out() const; // as by a cgroup that denies this process the GPU's device file
 
     const int descriptor;
     const Header header;
     const bool imported;
+    bool rdma_capable = false;
 };
 
 struct Region {

@@ -1,6 +1,7 @@
 // Every module holds every kernel that was compiled for the CPU and registered; its image is ignored.
 #include "knobs.h"
 #include "memory.h"
+#include "shim_control.h"
 #include "streams.h"
 
 #include <cstring>
@@ -27,6 +28,8 @@ Catalogue &catalogue() {
     return only;
 }
 
+std::atomic<long> remote_launches;
+
 struct alignas(64) ArgumentPiece {
     char bytes[64];
 };
@@ -40,6 +43,8 @@ unsigned most_threads(cu_function function) {
 }
 
 } // namespace
+
+long shim::launches_in_remote_domain() { return remote_launches; }
 
 bool shim::register_kernel(const NamedKernel &kernel) noexcept {
     const std::lock_guard<std::mutex> lock(catalogue().mutex);
@@ -108,9 +113,13 @@ int cuLaunchKernelEx(const cu_launch *launch, cu_function function, void **argum
         return INVALID_VALUE;
     bool overlaps = false;
     for (unsigned i = 0; i < launch->attribute_count; i++) {
-        if (launch->attributes[i].id != CU_LAUNCH_OVERLAP_PREVIOUS)
+        const cu_launch_attribute &attribute = launch->attributes[i];
+        if (attribute.id == CU_LAUNCH_OVERLAP_PREVIOUS)
+            overlaps = attribute.value.flag != 0;
+        else if (attribute.id == CU_LAUNCH_SYNC_DOMAIN)
+            remote_launches += attribute.value.flag == CU_SYNC_DOMAIN_REMOTE;
+        else
             return INVALID_VALUE;
-        overlaps = launch->attributes[i].value.flag != 0;
     }
     if (overlaps && knobs().ptx < 90)
         die(std::string(function->name) +

@@ -10,6 +10,7 @@ namespace shim {
 namespace {
 
 struct Binding {
+    std::atomic<bool> taken;
     std::atomic<size_t> bytes; // written last; 0 once unbound
     size_t offset;
     int gpu;
@@ -22,10 +23,16 @@ struct Group {
     Memory::Header header;
     unsigned size;
     std::atomic<uint64_t> members; // a bit for each GPU
-    std::atomic<unsigned> binding_count;
     Binding bindings[1024];
 
     bool complete() const { return static_cast<unsigned>(__builtin_popcountll(members)) == size; }
+
+    Binding &take_binding() {
+        for (Binding &binding : bindings)
+            if (!binding.taken.exchange(true))
+                return binding;
+        die("too many bindings in one multicast object");
+    }
 };
 static_assert(sizeof(Group) <= Memory::header_bytes);
 
@@ -51,8 +58,7 @@ class Window {
   public:
     Window(const Group &group, size_t offset) {
         std::map<int, cu_address> by_gpu;
-        for (unsigned i = 0; i < group.binding_count; i++) {
-            const Binding &binding = group.bindings[i];
+        for (const Binding &binding : group.bindings) {
             const size_t bytes = binding.bytes;
             if (offset - binding.offset < bytes)
                 by_gpu[binding.gpu] = reach(binding, offset - binding.offset);
@@ -165,10 +171,7 @@ int cuMulticastBindAddr(cu_handle multicast, size_t offset, cu_address address, 
         const Region *region = region_at(address + done);
         if (!region || region->kind != Region::Kind::mapped || region->imported || !(group->members >> region->gpu & 1))
             return INVALID_VALUE;
-        const unsigned slot = group->binding_count++;
-        if (slot >= std::size(group->bindings))
-            die("too many bindings in one multicast object");
-        Binding &binding = group->bindings[slot];
+        Binding &binding = group->take_binding();
         binding.offset = offset + done;
         binding.gpu = region->gpu;
         binding.file = {getpid(), region->memory->descriptor};
@@ -186,12 +189,14 @@ int cuMulticastUnbind(cu_handle multicast, int device, size_t offset, size_t byt
     if (!group || !valid_ordinal(device))
         return INVALID_VALUE;
     size_t unbound = 0;
-    for (unsigned i = 0; i < group->binding_count; i++) {
-        Binding &binding = group->bindings[i];
-        if (binding.gpu == knobs().visible[static_cast<size_t>(device)] && binding.offset - offset < bytes)
-            unbound += binding.bytes.exchange(0);
-    }
     const std::lock_guard<std::mutex> lock(memory_mutex);
+    for (Binding &binding : group->bindings) {
+        if (!binding.bytes || binding.gpu != knobs().visible[static_cast<size_t>(device)] ||
+            binding.offset - offset >= bytes)
+            continue;
+        unbound += binding.bytes.exchange(0);
+        binding.taken = false;
+    }
     windows().clear();
     return unbound == bytes ? 0 : INVALID_VALUE;
 }

@@ -110,9 +110,12 @@ int cuMemCreate(cu_handle *handle, size_t bytes, const cu_allocation *kind, uint
     SHIM_ENTER_VMM();
     if (!whole_units(bytes) || !valid_kind(kind) || flags != 0)
         return INVALID_VALUE;
+    if (kind->rdma_capable && !knobs().rdma)
+        return INVALID_DEVICE;
     const auto memory = Memory::create(Memory::Kind::device, bytes, gpu_at(kind->location));
     if (!memory)
         return OUT_OF_MEMORY;
+    memory->rdma_capable = kind->rdma_capable;
     *handle = add_handle(memory);
     return CU_OK;
 }
@@ -145,6 +148,8 @@ int cuMemImportFromShareableHandle(cu_handle *handle, void *descriptor, int type
     const auto memory = Memory::import(static_cast<int>(address_of(descriptor)));
     if (!memory)
         return OPERATING_SYSTEM;
+    if (memory->is_shut_out())
+        return INVALID_DEVICE;
     *handle = add_handle(memory);
     return CU_OK;
 }

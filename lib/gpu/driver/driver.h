@@ -23,7 +23,10 @@ typedef struct CUgraphNode_st *cu_graph_node;
     X(CU_ATTRIBUTE_MINOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                            \
     X(CU_ATTRIBUTE_VMM, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102)                                  \
     X(CU_ATTRIBUTE_POSIX_HANDLES, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103)                \
+    X(CU_ATTRIBUTE_RDMA_WITH_VMM, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 110)                    \
+    X(CU_ATTRIBUTE_RDMA, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, 116)                                           \
     X(CU_ATTRIBUTE_CLUSTERS, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, 120)                                                  \
+    X(CU_ATTRIBUTE_SYNC_DOMAINS, CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT, 126)                                       \
     X(CU_ATTRIBUTE_MULTICAST, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, 132)                                            \
     X(CU_ATTRIBUTE_MPS, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133)                                                          \
     X(CU_ATTRIBUTE_HOST_NUMA_ID, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                                                \
@@ -35,6 +38,7 @@ typedef struct CUgraphNode_st *cu_graph_node;
     X(CU_POINTER_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                                                      \
     X(CU_POINTER_RANGE_START, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, 11)                                               \
     X(CU_POINTER_RANGE_SIZE, CU_POINTER_ATTRIBUTE_RANGE_SIZE, 12)                                                      \
+    X(CU_POINTER_IS_RDMA_CAPABLE, CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, 15)                                 \
     X(CU_POINTER_ACCESS, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, 16)                                                        \
     X(CU_MEMORY_DEVICE, CU_MEMORYTYPE_DEVICE, 2)                                                                       \
     X(CU_ALLOCATION_PINNED, CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                                          \
@@ -57,6 +61,8 @@ typedef struct CUgraphNode_st *cu_graph_node;
     X(CU_FUNCTION_SHARED_LIMIT, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                    \
     X(CU_LAUNCH_CLUSTER, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                                                     \
     X(CU_LAUNCH_OVERLAP_PREVIOUS, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                            \
+    X(CU_LAUNCH_SYNC_DOMAIN, CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN, 10)                                                  \
+    X(CU_SYNC_DOMAIN_REMOTE, CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE, 1)                                                      \
     X(CU_MAP_UINT16, CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                                                \
     X(CU_MAP_NO_INTERLEAVE, CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                                                          \
     X(CU_MAP_SWIZZLE_128, CU_TENSOR_MAP_SWIZZLE_128B, 3)                                                               \

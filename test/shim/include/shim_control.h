@@ -10,6 +10,9 @@ ISOMEM_EXPORT void fail_call(const char *name, long k);
 // How often this process has called a driver function.
 ISOMEM_EXPORT long call_count(const char *name);
 
+// How many of its calls of cuLaunchKernelEx asked for the remote memory synchronisation domain.
+ISOMEM_EXPORT long launches_in_remote_domain();
+
 // Mappings, reservations, handles, streams and modules that have not been released.
 ISOMEM_EXPORT long live_objects();
 
