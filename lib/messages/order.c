@@ -41,7 +41,8 @@ static int follow_eager_calls(const struct launch *launch) {
     if (!earlier.count)
         return SHMEMX_SUCCESS;
     earlier.team = launch->gpu->view;
-    return isomem_kernel_launch(launch->call, kernel_await_messages, ISOMEM_ONE_THREAD, launch->stream, &earlier);
+    return isomem_team_launch(launch->call, launch->gpu, kernel_await_messages, ISOMEM_ONE_THREAD, launch->stream,
+                              &earlier);
 }
 
 /* Branches of one graph get an edge between them. Sets *follows_own if the call then follows its flows' last alone. */
@@ -94,12 +95,12 @@ static int launch_in_order(struct launch *launch, int messages, struct isomem_gr
     /* The kernels of others seldom let the next one start early, and in a graph asking for that then takes time. */
     grid.early &= launch->gpu->starts_early && follows_own;
     if (!code && gated)
-        code = isomem_kernel_launch(launch->call, kernel_await_partner,
-                                    (struct isomem_grid){.blocks = 1, .threads = WARP, .early = grid.early},
-                                    launch->stream, launch->arguments);
+        code = isomem_team_launch(launch->call, launch->gpu, kernel_await_partner,
+                                  (struct isomem_grid){.blocks = 1, .threads = WARP, .early = grid.early},
+                                  launch->stream, launch->arguments);
     if (!code)
-        code = isomem_kernel_launch(launch->call, kernel_for(launch->arguments, messages), grid, launch->stream,
-                                    launch->arguments);
+        code = isomem_team_launch(launch->call, launch->gpu, kernel_for(launch->arguments, messages), grid,
+                                  launch->stream, launch->arguments);
     return code ? code : note_launch(launch);
 }
 

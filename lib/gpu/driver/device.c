@@ -30,6 +30,11 @@ bool isomem_has_chosen_gpu(const char *call) {
     return chosen;
 }
 
+int isomem_gpu_attribute(int which, int ordinal) {
+    int value = 0;
+    return isomem_cuda.cuDeviceGetAttribute(&value, which, ordinal) == CU_OK ? value : 0;
+}
+
 /* Sets *current to the program's context, if it has one. */
 static int choose(const char *call, int *ordinal, cu_context *current) {
     int code = isomem_driver_open(call), count = 0;
@@ -72,6 +77,7 @@ int isomem_device_open(const char *call) {
         if ((code = ISOMEM_CUDA(call, cuCtxSetCurrent, primary)))
             return code;
     }
+    device->sync_domains = isomem_gpu_attribute(CU_ATTRIBUTE_SYNC_DOMAINS, device->ordinal) > 1;
     device->context = current ? current : primary;
     if ((code = ISOMEM_CUDA(call, cuCtxGetId, device->context, &device->context_id)))
         return code;

@@ -33,6 +33,7 @@ struct isomem_gpu_device {
     cu_context context;
     uint64_t context_id;                /* which no later context has */
     bool clusters;                      /* blocks can be launched in clusters */
+    bool sync_domains;                  /* it has more than one memory synchronisation domain */
     bool wgmma;                         /* the kernels that were loaded use Hopper's own instructions */
     cudaStream_t stream;                /* for our own copies and set-up; never waits for the program's streams */
     struct isomem_remote_queue queue;   /* zero while no job spans machines */
@@ -55,6 +56,9 @@ int isomem_require_gpu(const struct isomem_job *job, const char *call);
 
 /* Whether the program has made a GPU current. One that has not loaded the driver is left without it. */
 bool isomem_has_chosen_gpu(const char *call);
+
+/* An attribute that an older driver does not know counts as 0. */
+int isomem_gpu_attribute(int which, int ordinal);
 
 /* Chooses the GPU and makes its context current. */
 int isomem_device_open(const char *call);

@@ -23,12 +23,19 @@ int isomem_check_grid(const char *call, const struct isomem_team *team, const sh
     return SHMEMX_SUCCESS;
 }
 
+int isomem_team_launch(const char *call, const struct isomem_gpu_team *gpu, cu_function kernel, struct isomem_grid grid,
+                       cudaStream_t stream, const void *arguments) {
+    grid.remote_domain =
+        isomem_device.sync_domains && gpu->view.size > 1 && gpu->sharing.sharers == 1 && !gpu->whole.spans;
+    return isomem_kernel_launch(call, kernel, grid, stream, arguments);
+}
+
 /* An event would cost every call, and the old stream may be gone. A small kernel costs only a change of stream. Those
  * kernels follow each other, or many streams' would fill the GPU and keep out the very calls that they wait for. */
 static int follow_earlier_calls(const char *call, const struct isomem_gpu_team *gpu, cudaStream_t stream) {
     const struct isomem_await_arguments await = {gpu->order.eager_blocks, gpu->view};
     int code = ISOMEM_CUDA(call, cuStreamWaitEvent, stream, gpu->order.changed_stream, 0);
-    if (code || (code = isomem_kernel_launch(call, kernel_await_calls, ISOMEM_ONE_THREAD, stream, &await)))
+    if (code || (code = isomem_team_launch(call, gpu, kernel_await_calls, ISOMEM_ONE_THREAD, stream, &await)))
         return code;
     return ISOMEM_CUDA(call, cuEventRecord, gpu->order.changed_stream, stream);
 }
@@ -36,7 +43,7 @@ static int follow_earlier_calls(const char *call, const struct isomem_gpu_team *
 /* That kernel has nothing left to wait for, and ends with a fence of system scope. */
 void isomem_await_stores(const struct isomem_gpu_team *gpu) {
     const struct isomem_await_arguments await = {gpu->order.eager_blocks, gpu->view};
-    if (!isomem_kernel_launch(__func__, kernel_await_calls, ISOMEM_ONE_THREAD, isomem_device.stream, &await))
+    if (!isomem_team_launch(__func__, gpu, kernel_await_calls, ISOMEM_ONE_THREAD, isomem_device.stream, &await))
         isomem_cuda.cuStreamSynchronize(isomem_device.stream);
 }
 
@@ -44,7 +51,7 @@ static int launch_eagerly(const char *call, struct isomem_gpu_team *gpu, uint64_
                           cu_function kernel, struct isomem_grid grid, const void *arguments) {
     struct isomem_stream_order *order = &gpu->order;
     int code = order->used && id != order->stream ? follow_earlier_calls(call, gpu, stream) : SHMEMX_SUCCESS;
-    if (code || (code = isomem_kernel_launch(call, kernel, grid, stream, arguments)))
+    if (code || (code = isomem_team_launch(call, gpu, kernel, grid, stream, arguments)))
         return code;
     order->used = true;
     order->stream = id;
@@ -69,8 +76,9 @@ int isomem_depend_on(const char *call, cudaStream_t stream, cu_graph_node node) 
 }
 
 /* Branches of one graph that use the same team get an edge between them. */
-static int launch_in_graph(const char *call, struct isomem_stream_order *order, uint64_t capture, cudaStream_t stream,
+static int launch_in_graph(const char *call, struct isomem_gpu_team *gpu, uint64_t capture, cudaStream_t stream,
                            cu_function kernel, struct isomem_grid grid, const void *arguments) {
+    struct isomem_stream_order *order = &gpu->order;
     const cu_graph_node *nodes = NULL;
     size_t count = 0;
     int code = SHMEMX_SUCCESS;
@@ -78,7 +86,7 @@ static int launch_in_graph(const char *call, struct isomem_stream_order *order, 
         code = isomem_depend_on(call, stream, order->node);
         grid.early = false;
     }
-    if (code || (code = isomem_kernel_launch(call, kernel, grid, stream, arguments)) ||
+    if (code || (code = isomem_team_launch(call, gpu, kernel, grid, stream, arguments)) ||
         (code = isomem_last_nodes(call, stream, &nodes, &count)))
         return code;
     order->capture = capture;
@@ -89,7 +97,7 @@ static int launch_in_graph(const char *call, struct isomem_stream_order *order, 
 
 static int launch_in_order(const char *call, struct isomem_gpu_team *gpu, struct isomem_place_of_call place,
                            cudaStream_t stream, cu_function kernel, struct isomem_grid grid, const void *arguments) {
-    return place.capture ? launch_in_graph(call, &gpu->order, place.capture, stream, kernel, grid, arguments)
+    return place.capture ? launch_in_graph(call, gpu, place.capture, stream, kernel, grid, arguments)
                          : launch_eagerly(call, gpu, place.stream, stream, kernel, grid, arguments);
 }
 
@@ -126,15 +134,16 @@ static int follow(const char *call, cu_event event, cudaStream_t follower, cudaS
 /* In a graph that is one straight chain, a PE under an MPS percentage keeps its SMs from kernel to kernel, even those
  * that another PE has too. A call that is captured on a branch of its own ends that, which took a tenth off a model's
  * step. */
-static int launch_on_branch(const char *call, struct isomem_stream_order *order, uint64_t capture, cudaStream_t stream,
+static int launch_on_branch(const char *call, struct isomem_gpu_team *gpu, uint64_t capture, cudaStream_t stream,
                             cu_function kernel, struct isomem_grid grid, const void *arguments) {
+    struct isomem_stream_order *order = &gpu->order;
     struct isomem_place_of_call busy;
     int code = isomem_find_place(call, order->branch, &busy);
     if (code || (busy.capture && busy.capture != capture))
-        return code ? code : launch_in_graph(call, order, capture, stream, kernel, grid, arguments);
+        return code ? code : launch_in_graph(call, gpu, capture, stream, kernel, grid, arguments);
     if ((code = follow(call, order->branched, order->branch, stream)))
         return code;
-    code = launch_in_graph(call, order, capture, order->branch, kernel, grid, arguments);
+    code = launch_in_graph(call, gpu, capture, order->branch, kernel, grid, arguments);
     order->capture_stream = stream;
     const int joined = follow(call, order->branched, stream, order->branch);
     return code ? code : joined;
@@ -143,8 +152,8 @@ static int launch_on_branch(const char *call, struct isomem_stream_order *order,
 int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stream, cu_function kernel,
                    struct isomem_launch *launch, const void *arguments) {
     struct isomem_gpu_team *gpu = team->gpu;
-    struct isomem_grid grid = {launch->signature.blocks, launch->signature.threads, gpu->starts_early, launch->cluster,
-                               launch->shared_bytes};
+    struct isomem_grid grid = {launch->signature.blocks, launch->signature.threads, gpu->starts_early,
+                               launch->cluster,          launch->shared_bytes,      false};
     const struct isomem_grid one_warp = {.blocks = 1, .threads = WARP, .early = grid.early};
     struct isomem_place_of_call place;
     cu_context previous = isomem_device_enter();
@@ -172,7 +181,7 @@ int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stre
         code = isomem_let_go_of_sms(call, &gpu->view, stream);
     /* The gate of a short call is there only for other teams' sake, and must not leave the graph a straight chain. */
     if (!code && gpu->order.branch && before.other && !before.own && !(awaits_peers && launch->is_long))
-        code = launch_on_branch(call, &gpu->order, place.capture, stream, kernel, grid, arguments);
+        code = launch_on_branch(call, gpu, place.capture, stream, kernel, grid, arguments);
     else if (!code)
         code = launch_in_order(call, gpu, place, stream, kernel, grid, arguments);
     if (!code && !team->owner && launch->signature.collective)

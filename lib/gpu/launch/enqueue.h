@@ -23,3 +23,10 @@ int isomem_find_place(const char *call, cudaStream_t stream, struct isomem_place
 /* Of a stream that is being captured: what its next node will follow; and one more such node. */
 int isomem_last_nodes(const char *call, cudaStream_t stream, const cu_graph_node **nodes, size_t *count);
 int isomem_depend_on(const char *call, cudaStream_t stream, cu_graph_node node);
+
+/* Launches a kernel that takes part in the team's calls. A fence waits for all earlier writes of its memory
+ * synchronisation domain, so a team that writes across links uses CUDA's remote domain, where it does not hold up the
+ * fences of the program's kernels. Fences of GPU scope order nothing between domains: kernels that wait for each other
+ * by the team's counters must all be launched here. */
+int isomem_team_launch(const char *call, const struct isomem_gpu_team *gpu, cu_function kernel, struct isomem_grid grid,
+                       cudaStream_t stream, const void *arguments);

@@ -63,12 +63,15 @@ int isomem_kernels_load(const char *call, uint64_t context_id) {
 
 int isomem_kernel_launch(const char *call, cu_function kernel, struct isomem_grid grid, cudaStream_t stream,
                          const void *arguments) {
-    struct cu_launch_attribute attributes[2];
+    struct cu_launch_attribute attributes[3];
     unsigned count = 0;
     if (grid.early)
         attributes[count++] = (struct cu_launch_attribute){.id = CU_LAUNCH_OVERLAP_PREVIOUS, .value.flag = 1};
     if (grid.cluster)
         attributes[count++] = (struct cu_launch_attribute){.id = CU_LAUNCH_CLUSTER, .value.size = {grid.cluster, 1, 1}};
+    if (grid.remote_domain)
+        attributes[count++] =
+            (struct cu_launch_attribute){.id = CU_LAUNCH_SYNC_DOMAIN, .value.flag = CU_SYNC_DOMAIN_REMOTE};
     const struct cu_launch launch = {
         {(unsigned)grid.blocks, 1, 1}, {(unsigned)grid.threads, 1, 1}, grid.shared_bytes, stream, attributes, count};
     void *list[] = {(void *)arguments};

@@ -47,6 +47,7 @@ struct isomem_grid {
     int blocks, threads;
     bool early; /* the kernel may start before the previous one has ended, and waits for that itself */
     unsigned cluster, shared_bytes; /* blocks in a cluster, and dynamic shared memory; 0 for none */
+    bool remote_domain;             /* see isomem_team_launch */
 };
 #define ISOMEM_ONE_THREAD ((struct isomem_grid){.blocks = 1, .threads = 1})
 
