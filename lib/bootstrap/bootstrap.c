@@ -37,16 +37,28 @@ static int open_mpi(const char *call, bool threads, struct isomem_bootstrap *boo
     return problem ? isomem_fail(SHMEMX_ERROR_SYSTEM, call, "%s", problem) : SHMEMX_SUCCESS;
 }
 
+/* Not mpirun, whose daemons srun may have started. */
+static bool is_task_of_srun(void) { return getenv("SLURM_STEP_NUM_TASKS") && !getenv("OMPI_COMM_WORLD_SIZE"); }
+
+/* Open MPI 4 may end the process inside MPI_Init, so this cannot wait for the failure. Nor is it an error yet: an MPI
+ * that was built with Slurm's own PMI library needs no option. */
+static void warn_of_bare_srun(const char *call) {
+    const char *task = getenv("SLURM_PROCID");
+    if (is_task_of_srun() && !getenv("PMIX_RANK") && !getenv("PMI_RANK") && !mpi && task && !strcmp(task, "0"))
+        isomem_warn(call, "srun has started no PMI server; if MPI fails to start, use srun --mpi=pmix");
+}
+
 static int open_launcher(const char *call, bool threads, struct isomem_bootstrap *bootstrap) {
     long launched = launched_processes();
     if (launched == 1)
         return SHMEMX_SUCCESS;
+    warn_of_bare_srun(call);
     int code = open_mpi(call, threads, bootstrap);
     if (!code && launched > 1 && bootstrap->size == 1)
-        return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, call,
-                           "the launcher started %ld processes, but MPI sees one; use isomem-run, or the mpirun of the "
-                           "MPI that isomem was built with",
-                           launched);
+        return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, call, "the launcher started %ld processes, but MPI sees one; %s",
+                           launched,
+                           is_task_of_srun() ? "use srun --mpi=pmix, or isomem-run in place of srun"
+                                             : "use isomem-run, or the mpirun of the MPI that isomem was built with");
     return code;
 }
 
