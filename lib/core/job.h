@@ -26,6 +26,7 @@ struct isomem_job {
     int first_local;           /* the lowest PE of this machine */
     struct isomem_peer *peers; /* by PE */
     bool spread;               /* over several machines */
+    int partitioned_from;      /* if not 0, a remote PE that only namespaces keep from being local to PE 0 */
     bool crowded;    /* the machine's PEs outnumber their CPUs, so spinning only delays the PE that is waited for */
     uint64_t secret; /* the same on every PE */
     _Atomic double timeout;     /* seconds that it waits for a PE outside a team's calls; 0 for no limit */

@@ -86,11 +86,6 @@ bool isomem_is_device_memory(const void *address) {
            type == CU_MEMORY_DEVICE && !is_managed;
 }
 
-int64_t isomem_multicast_window(const struct isomem_segment *segment) {
-    const cu_address alias = segment->multicast.address;
-    return alias ? (int64_t)(alias - (uintptr_t)(segment->team->job->gpu_heap->base + segment->offset)) : 0;
-}
-
 static int check_address(const char *call, struct isomem_buffer buffer) {
     if (!buffer.address)
         return isomem_fail(INVALID, call, "%s is null, allowed only with a count of 0", buffer.name);

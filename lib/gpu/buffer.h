@@ -35,8 +35,6 @@ int isomem_check_on_pe(const char *call, const char *name, const void *address, 
 /* Whether it is memory of a GPU, which the CPU cannot read. False while no GPU is attached. */
 bool isomem_is_device_memory(const void *address);
 
-int64_t isomem_multicast_window(const struct isomem_segment *segment);
-
 static inline bool isomem_overlap(const void *one, size_t one_bytes, const void *other, size_t other_bytes) {
     return one_bytes && other_bytes &&
            ((uintptr_t)one - (uintptr_t)other < other_bytes || (uintptr_t)other - (uintptr_t)one < one_bytes);

@@ -81,6 +81,9 @@ static bool list_machines(struct isomem_job *job, const struct isomem_pe_info *i
             peers[pe].machine++;
         peers[pe].pe = pe;
         peers[pe].local = isomem_mesh_same_machine(address, &infos[job->my_pe].address) ? job->n_local++ : -1;
+        if (peers[pe].machine && !job->partitioned_from && isomem_mesh_same_computer(address, &infos->address) &&
+            address->pretended == infos->address.pretended)
+            job->partitioned_from = pe;
         memcpy(peers[pe].host, address->host, sizeof address->host - 1);
     }
     job->my_local = job->peers[job->my_pe].local;

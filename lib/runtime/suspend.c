@@ -7,9 +7,9 @@
 static int check(const struct isomem_team *team, const char *call) {
     const char *why = team->handle == SHMEM_TEAM_WORLD || team->handle == SHMEM_TEAM_SHARED
                           ? "device calls use a predefined team's scratch at any time"
-                      : !team->job->gpu_heap->provider->map   ? "only the vmm heap can give memory back"
-                      : team->gpu->scratch->multicast.address ? "with SHMEMX_NVLS its multicast address would change"
-                                                              : NULL;
+                      : !team->job->gpu_heap->provider->map ? "only the vmm heap can give memory back"
+                      : team->gpu->scratch->multicast       ? "with SHMEMX_NVLS its multicast address would change"
+                                                            : NULL;
     return why ? isomem_fail(SHMEMX_ERROR_UNSUPPORTED, call, "team %s cannot be suspended: %s", team->name, why)
                : SHMEMX_SUCCESS;
 }

@@ -4,22 +4,13 @@
 #include "core/settings.h"
 #include "device.h"
 #include "nvml.h"
+#include "visibility.h"
 #include <stdio.h>
-#include <string.h>
 
 const char *isomem_link_name(enum isomem_link link) {
 #define LINK_NAME(name, text) text,
     static const char *const names[] = {ISOMEM_LINKS(LINK_NAME)};
     return names[link];
-}
-
-/* Ordinals differ between processes. -1 if this one cannot see the GPU. */
-static int ordinal_of(const struct isomem_job *job, int pe) {
-    struct cu_uuid uuid;
-    for (int ordinal = 0; isomem_cuda.cuDeviceGetUuid(&uuid, ordinal) == CU_OK; ordinal++)
-        if (!memcmp(&uuid, &job->gpus->pes[pe].uuid, sizeof uuid))
-            return ordinal;
-    return -1;
 }
 
 /* Access to a GPU that CUDA hides is left to the probe of the heap. */
@@ -28,7 +19,7 @@ static enum isomem_link inspect(const struct isomem_job *job, int pe, struct iso
         return ISOMEM_LINK_LOCAL;
     struct isomem_gpu_pair pair = {false, false, false};
     const bool is_known = isomem_nvml_describe_pair(isomem_device.own->bus_id, job->gpus->pes[pe].bus_id, &pair);
-    const int mine = isomem_device.ordinal, theirs = ordinal_of(job, pe);
+    const int mine = isomem_device.ordinal, theirs = isomem_ordinal_of(job, pe);
     int access = 0, atomics = theirs < 0 && pair.has_atomics;
     if (theirs >= 0 && (isomem_cuda.cuDeviceCanAccessPeer(&access, mine, theirs) != CU_OK || !access))
         links->unreachable = (int16_t)pe;

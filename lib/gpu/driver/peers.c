@@ -6,6 +6,7 @@
 #include "device.h"
 #include "gpu/sharing.h"
 #include "links.h"
+#include "visibility.h"
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -108,7 +109,7 @@ int isomem_device_meet_peers(struct isomem_job *job, const char *call) {
     count_sharers(job);
     if (!job->alone)
         isomem_placement_move_near_gpu(mine.bus_id);
-    if (is_first && job->my_pe == 0 && job->gpus->pes[0].sharers > 1 && !mine.mps)
-        isomem_warn(call, "PEs share a GPU without MPS, so each wait between them takes milliseconds; use isomem-run");
+    if (is_first)
+        isomem_warn_of_placement(job, call);
     return isomem_survey_links(job, call);
 }

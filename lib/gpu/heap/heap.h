@@ -6,21 +6,15 @@
 #include "pe_set.h"
 #include <pthread.h>
 
-struct isomem_multicast {
-    cu_handle handle;
-    cu_address address; /* 0 if there is none */
-    bool bound, mapped;
-};
-
 struct isomem_segment {
     struct isomem_team *team;
     struct isomem_pe_set pes; /* the team's */
     size_t offset, bytes;
     struct isomem_allocator *allocator; /* null for a team's scratch */
     struct isomem_pe_set mapped;        /* the PEs whose part is mapped here, where the provider maps on demand */
-    struct isomem_multicast multicast;
-    bool is_on_host; /* its memory is the host's, in a heap that is otherwise the GPU's */
-    cu_handle lent;  /* if not 0, memory of the program that is this PE's part */
+    struct isomem_multicast *multicast; /* the team's multicast object, if this is bound into it */
+    bool is_on_host;                    /* its memory is the host's, in a heap that is otherwise the GPU's */
+    cu_handle lent;                     /* if not 0, memory of the program that is this PE's part */
 };
 
 /* One way of sharing memory. `open` and `map` are collective, and give every PE the same code. */
@@ -43,7 +37,8 @@ struct isomem_gpu_heap {
     const struct isomem_provider *provider;
     char *base;
     size_t bytes;
-    size_t alias_bytes; /* more addresses behind those, for aliases.h */
+    size_t alias_bytes;     /* more addresses behind those, for aliases.h */
+    size_t multicast_bytes; /* how many of the first can have multicast addresses */
     size_t granule;
     bool has_host_scratch;                               /* for teams that span a host bridge */
     void (*before_free)(const struct isomem_team *team); /* if set, waits for host threads that may use the memory */
@@ -130,11 +125,16 @@ struct isomem_gpu_heap *isomem_heap_of(const void *address);
 /* Why the team can have no multicast memory; null if it can. The same on every PE. */
 const char *isomem_multicast_obstacle(const struct isomem_team *team);
 int isomem_multicast_granule(const struct isomem_gpu_facts *gpu, const char *call, size_t *granule);
+
+/* The distance from an address in the segment to its multicast alias; 0 if it has none. */
+int64_t isomem_multicast_window(const struct isomem_segment *segment);
+
+/* Collective. Where there is no multicast, or the driver refuses, it succeeds and binds nothing. */
 int isomem_multicast_bind(struct isomem_segment *segment, const char *call);
 void isomem_multicast_unbind(struct isomem_segment *segment);
 
 /* For the providers and multicast: gives a GPU access to a mapping. */
 int isomem_vmm_map(const char *call, int ordinal, cu_address address, size_t bytes, cu_handle handle);
 
-/* Memory of that GPU which other processes can map. */
+/* Memory of that GPU which other processes can map, and network cards too if the GPU allows. */
 struct cu_allocation isomem_vmm_memory_kind(int ordinal);

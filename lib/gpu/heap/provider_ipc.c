@@ -1,5 +1,6 @@
 /* Classic IPC handles: one allocation of SHMEMX_GPU_HEAP_SIZE on each PE. */
 #include "core/error.h"
+#include "gpu/driver/visibility.h"
 #include "heap.h"
 
 static int allocate(struct isomem_gpu_heap *heap, const char *call, struct cu_ipc_handle *handle) {
@@ -23,6 +24,7 @@ static int open_heap(struct isomem_gpu_heap *heap, const char *call) {
         if (pe == job->my_pe || !isomem_is_local(job, pe))
             continue;
         code = ISOMEM_CUDA(call, cuIpcOpenMemHandle, &theirs, all[pe], CU_IPC_LAZY_PEER_ACCESS);
+        code = isomem_explain_hidden_gpu(job, call, pe, code);
         heap->parts[pe].address = isomem_pointer(theirs);
         heap->parts[pe].distance = (int64_t)(theirs - (uintptr_t)heap->base);
     }

@@ -1,31 +1,29 @@
 /* CUDA's virtual memory calls: address space for every PE at once, and memory only for the segments in use. */
 #include "core/error.h"
 #include "core/job.h"
-#include "core/settings.h"
+#include "gpu/driver/visibility.h"
 #include "heap.h"
 #include "team/descriptors.h"
 #include <unistd.h>
 
 #define HEAP_ALIGNMENT ((size_t)1 << 30)
 
+/* Whether or not the job spans machines: the program may hand its buffers to MPI or NCCL. */
 struct cu_allocation isomem_vmm_memory_kind(int ordinal) {
-    return (struct cu_allocation){
-        .type = CU_ALLOCATION_PINNED, .handle_types = CU_HANDLE_POSIX_FD, .location = {CU_LOCATION_DEVICE, ordinal}};
-}
-
-static struct cu_allocation memory_kind(const struct isomem_job *job) {
-    struct cu_allocation kind = isomem_vmm_memory_kind(isomem_device.ordinal);
-    kind.rdma_capable = job->spread && isomem_settings.ucx_gpu;
-    return kind;
+    return (struct cu_allocation){.type = CU_ALLOCATION_PINNED,
+                                  .handle_types = CU_HANDLE_POSIX_FD,
+                                  .location = {CU_LOCATION_DEVICE, ordinal},
+                                  .rdma_capable = isomem_gpu_attribute(CU_ATTRIBUTE_RDMA, ordinal) &&
+                                                  isomem_gpu_attribute(CU_ATTRIBUTE_RDMA_WITH_VMM, ordinal)};
 }
 
 /* Host memory that is near this GPU. A machine with no NUMA nodes reports -1. */
 static struct cu_allocation host_memory_kind(void) {
-    struct cu_allocation kind = isomem_vmm_memory_kind(0);
     int node = 0;
     isomem_cuda.cuDeviceGetAttribute(&node, CU_ATTRIBUTE_HOST_NUMA_ID, isomem_device.ordinal);
-    kind.location = (struct cu_location){CU_LOCATION_HOST_NUMA, node > 0 ? node : 0};
-    return kind;
+    return (struct cu_allocation){.type = CU_ALLOCATION_PINNED,
+                                  .handle_types = CU_HANDLE_POSIX_FD,
+                                  .location = {CU_LOCATION_HOST_NUMA, node > 0 ? node : 0}};
 }
 
 static size_t stride_of(const struct isomem_gpu_heap *heap) { return heap->bytes + heap->alias_bytes; }
@@ -48,9 +46,10 @@ static int reserve(struct isomem_gpu_heap *heap, const char *call) {
     /* Twice the memory, so that gaps between segments do not run out of addresses first. A process has too few
      * addresses to do that for dozens of teams that stand alone. */
     heap->bytes = isomem_round_up(job->alone ? memory : 2 * memory, HEAP_ALIGNMENT);
+    heap->multicast_bytes = isomem_round_up(memory, HEAP_ALIGNMENT);
     if (job->alone && !job->spread && job->n_pes > 1)
         heap->alias_bytes = isomem_round_up(memory / 2, HEAP_ALIGNMENT);
-    const struct cu_allocation kind = memory_kind(job);
+    const struct cu_allocation kind = isomem_vmm_memory_kind(isomem_device.ordinal);
     int code = ISOMEM_CUDA(call, cuMemGetAllocationGranularity, &heap->granule, &kind, CU_GRANULARITY_MINIMUM);
     if (code || (code = isomem_multicast_granule(&gpus[job->my_pe], call, &heap->granule)) ||
         (code = ISOMEM_CUDA(call, cuMemAddressReserve, &heap->reservation, reserved_bytes(heap), 0, 0, 0)))
@@ -103,7 +102,8 @@ static int map_part(struct isomem_segment *segment, const char *call, int pe, cu
 }
 
 static int create_own_part(struct isomem_segment *segment, const char *call, int *descriptor) {
-    const struct cu_allocation kind = segment->is_on_host ? host_memory_kind() : memory_kind(segment->team->job);
+    const struct cu_allocation kind =
+        segment->is_on_host ? host_memory_kind() : isomem_vmm_memory_kind(isomem_device.ordinal);
     cu_handle handle = segment->lent;
     size_t available = 0, total = 0;
     int code = handle ? SHMEMX_SUCCESS : ISOMEM_CUDA(call, cuMemCreate, &handle, segment->bytes, &kind, 0);
@@ -122,6 +122,13 @@ static int create_own_part(struct isomem_segment *segment, const char *call, int
     return map_part(segment, call, isomem_own_pe(segment->team), handle);
 }
 
+static int import_part(struct isomem_segment *segment, const char *call, int pe, int descriptor) {
+    cu_handle handle = 0;
+    const int code = ISOMEM_CUDA(call, cuMemImportFromShareableHandle, &handle, isomem_pointer((cu_address)descriptor),
+                                 CU_HANDLE_POSIX_FD);
+    return isomem_explain_hidden_gpu(segment->team->job, call, pe, code ? code : map_part(segment, call, pe, handle));
+}
+
 static int map_segment(struct isomem_segment *segment, const char *call) {
     struct isomem_team *team = segment->team;
     int mine = -1, all[ISOMEM_MAX_ATTACHED_PES];
@@ -133,16 +140,14 @@ static int map_segment(struct isomem_segment *segment, const char *call) {
     if (code)
         return code;
     for (int rank = 0; rank < team->size; rank++) {
-        cu_handle handle = 0;
         if (all[rank] < 0)
             continue;
-        if (!code && !(code = ISOMEM_CUDA(call, cuMemImportFromShareableHandle, &handle,
-                                          isomem_pointer((cu_address)all[rank]), CU_HANDLE_POSIX_FD)))
-            code = map_part(segment, call, team->pes[rank], handle);
+        if (!code)
+            code = import_part(segment, call, team->pes[rank], all[rank]);
         close(all[rank]);
     }
     code = isomem_team_agree(team, call, code);
-    return code || isomem_multicast_obstacle(team) ? code : isomem_multicast_bind(segment, call);
+    return code ? code : isomem_multicast_bind(segment, call);
 }
 
 static void unmap_segment(struct isomem_segment *segment) {

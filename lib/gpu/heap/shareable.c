@@ -28,13 +28,9 @@ static struct isomem_shareable **find(const void *address) {
     return link;
 }
 
-static bool has_attribute(int which, int ordinal) {
-    int value = 0;
-    return isomem_cuda.cuDeviceGetAttribute(&value, which, ordinal) == CU_OK && value;
-}
-
 static int back(const char *call, struct isomem_shareable *made) {
-    if (!has_attribute(CU_ATTRIBUTE_VMM, made->ordinal) || !has_attribute(CU_ATTRIBUTE_POSIX_HANDLES, made->ordinal))
+    if (!isomem_gpu_attribute(CU_ATTRIBUTE_VMM, made->ordinal) ||
+        !isomem_gpu_attribute(CU_ATTRIBUTE_POSIX_HANDLES, made->ordinal))
         return ISOMEM_CUDA(call, cuMemAlloc, &made->address, made->bytes);
     const struct cu_allocation kind = isomem_vmm_memory_kind(made->ordinal);
     size_t granule = 0;
