@@ -6,41 +6,61 @@
 #include "../protocol/buffer.cuh"
 #include "../protocol/channel.cuh"
 
-ISOMEM_DEVICE isomem_vector isomem_multicast_sum(int dtype, const isomem_vector *from) {
-    if (dtype == SHMEMX_BFLOAT16)
-        return isomem_multicast_sum_bf16(from);
-    return dtype == SHMEMX_FLOAT16 ? isomem_multicast_sum_f16(from) : isomem_multicast_sum_f32(from);
-}
-
 ISOMEM_DEVICE isomem_vector *isomem_multicast_alias(const void *address, int64_t window) {
     return (isomem_vector *)((uintptr_t)address + window); // NOLINT(performance-no-int-to-ptr): another mapping
 }
 
-// emit(i, the sum of every PE's from[i]), with several loads in flight.
-template <class Emit>
-ISOMEM_DEVICE void isomem_multicast_sums(int dtype, const isomem_vector *from, uint64_t begin, uint64_t end,
-                                         uint64_t stride, Emit emit) {
-    constexpr int depth = 4;
-    for (uint64_t i = begin; i < end; i += depth * stride) {
-        isomem_vector sums[depth] = {};
-        ISOMEM_UNROLL
-        for (int d = 0; d < depth; d++)
-            if (i + d * stride < end)
-                sums[d] = isomem_multicast_sum(dtype, from + i + d * stride);
-        ISOMEM_UNROLL
-        for (int d = 0; d < depth; d++)
-            if (i + d * stride < end)
-                emit(i + d * stride, sums[d]);
+// The vectors that one thread handles.
+struct isomem_strided_range {
+    uint64_t begin, end;
+    uint32_t stride;
+
+    // store(i, load(i)) for each. A batch's loads all come before its first store, so they are in flight together.
+    template <int Depth, class Load, class Store>
+    ISOMEM_DEVICE void move(Load load, Store store) const {
+        ISOMEM_NO_UNROLL
+        for (uint64_t i = begin; i < end; i += Depth * stride) {
+            isomem_vector values[Depth] = {};
+            ISOMEM_UNROLL
+            for (uint32_t d = 0; d < Depth; d++)
+                if (i + d * stride < end)
+                    values[d] = load(i + d * stride);
+            ISOMEM_UNROLL
+            for (uint32_t d = 0; d < Depth; d++)
+                if (i + d * stride < end)
+                    store(i + d * stride, values[d]);
+        }
     }
+};
+
+// emit(i, the sum of every PE's from[i]). Each type has a loop of its own: a branch on the type at each load makes the
+// thread wait for one load before it issues the next.
+template <class Emit>
+ISOMEM_DEVICE void isomem_multicast_sums(int dtype, const isomem_vector *from, isomem_strided_range range, Emit emit) {
+    constexpr int depth = 4;
+    if (dtype == SHMEMX_BFLOAT16)
+        range.move<depth>([&](uint64_t i) { return isomem_multicast_sum_bf16(from + i); }, emit);
+    else if (dtype == SHMEMX_FLOAT16)
+        range.move<depth>([&](uint64_t i) { return isomem_multicast_sum_f16(from + i); }, emit);
+    else
+        range.move<depth>([&](uint64_t i) { return isomem_multicast_sum_f32(from + i); }, emit);
+}
+
+// PTX orders two accesses to the same memory through different addresses if there is an alias fence anywhere along the
+// chain of synchronisation from one to the other. It costs as much as a fence of system scope, so one thread makes it,
+// between two barriers of its group. The caller supplies the second.
+template <class Group>
+ISOMEM_DEVICE void isomem_fence_aliases_of(Group group) {
+    group.sync();
+    if (group.rank() == 0)
+        isomem_fence_alias();
 }
 
 // A step between accesses to the same memory through its two addresses.
 template <class Group>
 ISOMEM_DEVICE bool isomem_step_across_aliases(isomem_call &call, isomem_channel<Group> &channel) {
-    isomem_fence_alias();
-    const bool good = channel.step(call);
-    isomem_fence_alias();
-    return good;
+    isomem_fence_aliases_of(channel.group);
+    return channel.step(call); // which starts with a barrier
 }
 
 // Zero-copy, on whole aligned vectors. `dest` and `src` are multicast addresses.
@@ -49,42 +69,63 @@ ISOMEM_DEVICE void isomem_allreduce_nvls_direct(isomem_call &call, isomem_channe
                                                 isomem_vector *dest, const isomem_vector *src, uint64_t vectors,
                                                 uint64_t slice) {
     const uint64_t begin = call.team.rank * slice, end = begin + slice < vectors ? begin + slice : vectors;
-    const uint32_t threads = channel.group.size();
-    isomem_fence_alias();
-    isomem_multicast_sums(dtype, src, begin + (uint64_t)channel.index * threads + channel.group.rank(), end,
-                          (uint64_t)channel.count * threads,
+    const uint32_t threads = channel.group.size(), thread = channel.index * threads + channel.group.rank();
+    isomem_fence_aliases_of(channel.group); // earlier kernels used the buffers' ordinary addresses
+    channel.group.sync();
+    isomem_multicast_sums(dtype, src, {begin + thread, end, channel.count * threads},
                           [&](uint64_t i, isomem_vector sum) { isomem_multicast_store(dest + i, sum); });
     isomem_step_across_aliases(call, channel);
     channel.close(call.team);
 }
 
-// For any buffers, in chunks of `columns` vectors for each PE. With `one_step`, which needs every chunk to have a
-// channel of its own, each PE asks the switch for the whole sum: a step fewer, for small messages.
+// For any buffers. Channels take turns at chunks of `columns` vectors for each PE, and each has two boxes of a chunk in
+// the scratch. In one step a channel sums this PE's part of the last chunk in one box, while in the other it replaces
+// the finished chunk before that with the next.
+//
+// With `one_step`, which needs every chunk to have a channel of its own, each PE asks the switch for the whole sum: a
+// step fewer, for small messages.
 template <class Group, class Buffer>
 ISOMEM_DEVICE void isomem_allreduce_nvls_staged(isomem_call &call, isomem_channel<Group> channel, int dtype,
                                                 Buffer dest, Buffer src, uint32_t columns, int64_t window,
                                                 bool one_step) {
+    constexpr int copy_depth = 8;
     const isomem_team_view &team = call.team;
     const uint32_t thread = channel.group.rank(), threads = channel.group.size();
-    const uint64_t chunk = (uint64_t)team.size * columns, own = (uint64_t)team.rank * columns;
-    isomem_vector *scratch = (isomem_vector *)team.bulk + channel.index * chunk;
-    isomem_vector *everywhere = isomem_multicast_alias(scratch, window);
-    for (uint64_t first = channel.index * chunk; first < src.vectors(); first += channel.count * chunk) {
-        for (uint64_t i = thread; i < chunk; i += threads)
-            isomem_store_weak(scratch + i, src.load(first + i));
-        if (!isomem_step_across_aliases(call, channel))
-            break;
-        if (one_step) {
-            isomem_multicast_sums(dtype, everywhere, thread, chunk, threads,
-                                  [&](uint64_t i, isomem_vector sum) { dest.store(first + i, sum); });
+    const uint64_t chunk = (uint64_t)team.size * columns, stride = channel.count * chunk, vectors = src.vectors();
+    const auto box = [&](uint32_t step) { return (isomem_vector *)team.bulk + (2 * channel.index + step % 2) * chunk; };
+    // This thread's share of the vectors from..to of the chunk that starts at `first`.
+    const auto share = [&](uint64_t first, uint64_t from, uint64_t to) {
+        return isomem_strided_range{from + thread, to < vectors - first ? to : vectors - first, threads};
+    };
+
+    uint64_t next = channel.index * chunk;
+    for (uint32_t step = 0; channel.index * chunk < vectors; step++, next += stride) {
+        const uint64_t last = next - stride, finished = last - stride, own = (uint64_t)team.rank * columns;
+        isomem_vector *here = box(step), *everywhere = isomem_multicast_alias(box(step - 1), window);
+        if (step == 1 && one_step) {
+            isomem_multicast_sums(dtype, everywhere, share(last, 0, chunk),
+                                  [&](uint64_t i, isomem_vector sum) { dest.store(last + i, sum); });
             break;
         }
-        isomem_multicast_sums(dtype, everywhere, own + thread, own + columns, threads,
-                              [&](uint64_t i, isomem_vector sum) { isomem_multicast_store(everywhere + i, sum); });
+        if (step >= 1 && last < vectors)
+            isomem_multicast_sums(dtype, everywhere, share(last, own, own + columns),
+                                  [&](uint64_t i, isomem_vector sum) { isomem_multicast_store(everywhere + i, sum); });
+        if (step >= 2) {
+            share(finished, 0, chunk)
+                .template move<copy_depth>([&](uint64_t i) { return isomem_load_weak(here + i); },
+                                           [&](uint64_t i, isomem_vector sum) { dest.store(finished + i, sum); });
+            // No step follows the last: a peer writes this PE's scratch again only after its next signature.
+            if (last >= vectors)
+                break;
+        }
+        // Each thread fills the places that it has just emptied, so this needs no barrier.
+        if (next < vectors)
+            share(next, 0, chunk)
+                .template move<copy_depth>(
+                    [&](uint64_t i) { return src.request(next + i); },
+                    [&](uint64_t i, isomem_vector term) { isomem_store_weak(here + i, src.complete(next + i, term)); });
         if (!isomem_step_across_aliases(call, channel))
             break;
-        for (uint64_t i = thread; i < chunk; i += threads)
-            dest.store(first + i, isomem_load_weak(scratch + i));
     }
     channel.close(team);
 }

@@ -189,32 +189,3 @@ TEST_CASE(allreduce, nvls_is_opt_in) {
     runner.run(Call({}, 1024));
     runner.finish();
 }
-
-// It runs where there is multicast; anywhere else it must refuse, and say why.
-RESTARTING_CASE(nvls, sums) {
-    restart({{"SHMEMX_NVLS", "1"}, {"SHMEMX_SCRATCH_SIZE", "4M"}});
-    Runner runner(12 << 20);
-    const Path symmetric{SHMEMX_ALGORITHM_NVLS}, ordinary{SHMEMX_ALGORITHM_NVLS, Place::ordinary, Place::ordinary};
-    const int code = runner.try_reduce(runner.place(Call(symmetric, 1024)), stream);
-    if (code != SHMEMX_SUCCESS) {
-        EXPECT(code == SHMEMX_ERROR_UNSUPPORTED && mentions(shmemx_last_error(), "nvls"), "code %d: %s", code,
-               shmemx_last_error());
-        EXPECT(setting("ISOMEM_SHIM_MULTICAST") != "1", "refused in spite of multicast: %s", shmemx_last_error());
-        runner.run(Call({}, 1024));
-        return runner.finish();
-    }
-    for (const Path path : {symmetric, ordinary, Path{SHMEMX_ALGORITHM_NVLS, Place::symmetric, Place::ordinary}}) {
-        for (const shmemx_dtype_t dtype : {SHMEMX_FLOAT16, SHMEMX_BFLOAT16, SHMEMX_FLOAT32}) {
-            Call shifted(path, 4096, dtype), in_place(path, 40000, dtype);
-            shifted.src_shift = 1;
-            in_place.in_place = true;
-            runner.burst({Call(path, 1, dtype), Call(path, 1024, dtype), shifted, in_place, Call({}, 77, dtype),
-                          Call(path, 40001, dtype)});
-        }
-    }
-    runner.run(Call(ordinary, 5 << 18));
-    runner.finish();
-    for (const Call &call : {Call(symmetric, 64, SHMEMX_INT32), Call(symmetric, 64, SHMEMX_FLOAT32, SHMEMX_MAX)})
-        EXPECT(runner.try_reduce(runner.place(call), stream) == SHMEMX_ERROR_UNSUPPORTED, "nvls took %s of %s",
-               shmemx_op_name(call.op), shmemx_dtype_name(call.dtype));
-}

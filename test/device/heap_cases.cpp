@@ -1,9 +1,11 @@
 // GPU memory and teams come and go, and leave nothing behind.
 #include "failures.h"
 #include "holdings.h"
+#include "lib/gpu/driver/driver.h"
 
 #include <atomic>
 #include <cstring>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <list>
 #include <sys/mman.h>
@@ -135,6 +137,29 @@ TEST_CASE(heap, team_allocations) {
     }
     const Buffer world(Place::symmetric, 3 << 20);
     expect_symmetric(world.at(), world.bytes);
+}
+
+// MPI and NCCL can give a network card only memory that was created for that.
+RESTARTING_CASE(heap, rdma_capable) {
+    restart({{"SHMEMX_GPU_HEAP", "vmm"}});
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    REQUIRE(driver, "the driver is not loaded");
+    const auto of_gpu =
+        reinterpret_cast<decltype(isomem_cuda.cuDeviceGetAttribute)>(dlsym(driver, "cuDeviceGetAttribute"));
+    const auto of_pointer =
+        reinterpret_cast<decltype(isomem_cuda.cuPointerGetAttributes)>(dlsym(driver, "cuPointerGetAttributes"));
+    int rdma = 0, with_vmm = 0, attribute = CU_POINTER_IS_RDMA_CAPABLE;
+    REQUIRE(!of_gpu(&rdma, CU_ATTRIBUTE_RDMA, shmemx_gpu_device()) &&
+                !of_gpu(&with_vmm, CU_ATTRIBUTE_RDMA_WITH_VMM, shmemx_gpu_device()),
+            "the driver does not know of RDMA");
+    for (const Place place : {Place::symmetric, Place::shareable}) {
+        const Buffer buffer(place, 1000);
+        unsigned capable = 0;
+        void *value = &capable;
+        EXPECT(!of_pointer(1, &attribute, &value, reinterpret_cast<cu_address>(buffer.at())) &&
+                   (capable != 0) == (rdma && with_vmm),
+               "the GPU says %d and %d, and the buffer %u", rdma, with_vmm, capable);
+    }
 }
 
 RESTARTING_CASE(heap, sixty_four_teams) {

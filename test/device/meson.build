@@ -12,6 +12,7 @@ device_case_sources = files(
   'gemm_cases.cpp', 'sharded_gemm_cases.cpp', 'product.cpp', 'norm_cases.cpp', 'normed_rows.cpp', 'tuning_cases.cpp',
   'traffic.cpp', 'message_cases.cpp', 'message_failures.cpp', 'rooted_cases.cpp', 'alone_cases.cpp',
   'shareable_cases.cpp',
+  'nvls_cases.cpp',
 )
 device_kernel_names = ['stripes', 'in_kernel', 'patterns', 'transfers', 'ordering', 'bad_calls', 'api_arrays', 'api_words']
 
@@ -25,7 +26,7 @@ foreach name : device_kernel_names
 endforeach
 # Sanitizers are for the library and the kernels. They still see the cases' allocations and calls of the C library.
 device_shim_cases = static_library(
-  'shim-cases', device_case_sources + files('driver_cases.cpp'),
+  'shim-cases', device_case_sources + files('driver_cases.cpp', 'placement_cases.cpp'),
   cpp_args: ['-DISOMEM_TEST_ON_SHIM', '-fno-sanitize=all', '-g0'],
   dependencies: [isomem_dep.partial_dependency(includes: true), shim_dep.partial_dependency(compile_args: true, includes: true)],
   kwargs: shim_code + {'override_options': ['optimization=g'] + as_one_file},
@@ -57,6 +58,8 @@ device_exchange_core = [
 ]
 device_smoke = ['allreduce/blocks_and_threads', 'primitives/who_and_where', 'primitives/from_the_host']
 device_no_atomics = 'arguments/signal_add_without_atomics'
+mock_cublaslt = shared_module('mock_cublaslt', 'mock_cublaslt.c')
+device_placement = ['MOCK_CUBLASLT=' + mock_cublaslt.full_path(), 'placement']
 device_limit = 'environment/limit_on_blocks'
 
 # name, PEs, cases, the simulated machine
@@ -115,9 +118,13 @@ foreach job : [
   ['host', [3], ['SHMEMX_GPU_HEAP=host', 'SHMEMX_GPU_HEAP_SIZE=80M', device_provider], {}],
   ['heap', [3], ['heap', 'huge', 'loading', 'settings', 'nvls'], {}],
   ['nvls', [3], ['nvls'], {'MULTICAST': '1'}],
+  ['nvls-chosen', [5], ['nvls/chosen_where_it_wins', 'tuning/nvls_stays'], {'SMS': '2', 'MULTICAST': '1'}],
+  ['own-gpus', [2], [device_placement, 'heap/rdma_capable'], {'MPS': '0', 'RDMA': '1/0'}],
+  ['shared-gpu', [2], device_placement, {'MPS': '0', 'GPUS': '1', 'SMS': '8'}],
+  ['hidden-gpus', [2], ['placement/hidden_gpus'], {'VISIBLE': '0/1', 'PEER_ACCESS': 'visible-only'}],
   ['arguments', [2], ['arguments'], {'ATOMICS': '0'}],
   ['failures', [4], ['failures'], {'SMS': '8'}],
-  ['tuning', [4], ['tuning'], {'SMS': '2', 'MULTICAST': '1'}],
+  ['tuning', [4], ['tuning'], {'SMS': '2'}],
   ['driver', [2], ['driver'], {}],
   ['built-for-sm80', [2], ['driver/code_for_an_older_gpu'], {'PTX': '90/80'}],
   ['one-gpu', [3], device_smoke, {'GPUS': '1', 'SMS': '6'}],
@@ -140,7 +147,7 @@ foreach job : [
   endforeach
   pe_tests += {
     'name': 'device-' + job[0], 'suite': 'shim', 'program': device_test_shim,
-    'pes': job[1], 'args': job[2], 'env': device_shim_env + machine, 'timeout': 400,
+    'pes': job[1], 'args': job[2], 'env': device_shim_env + machine, 'timeout': 400, 'depends': [mock_cublaslt],
     'sanitize': job[0] not in ['bridge', 'bridge-alone', 'counters', 'gemm', 'message-counters', 'messages-many', 'sharded-gemm', 'sharded-gemm-core', 'norm-core', 'numbers', 'scratch'],
   }
 endforeach
@@ -222,6 +229,17 @@ test(
   args: [confined, isomem_run.full_path(), '-np', '2', device_test_shim, 'container'],
   env: test_env + device_shim_env, depends: lib_plugins, suite: 'tools', timeout: 60,
 )
+
+if have_ucx
+  test(
+    'device-two-containers', find_program('expect-output'),
+    args: [
+      'PEs 0 and 1 are on one computer but in different', files('../net/machines.py'), '01', through_mpirun, device_test_shim,
+      'heap/too_large',
+    ],
+    env: test_env + device_shim_env, depends: lib_plugins, suite: 'net', timeout: 120,
+  )
+endif
 
 if have_cuda
   device_gpu_objects = []

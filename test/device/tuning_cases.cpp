@@ -330,6 +330,7 @@ RESTARTING_CASE(tuning, the_driver_fails) {
 RESTARTING_CASE(tuning, nvls_stays) {
     if (setting("ISOMEM_SHIM_MULTICAST") != "1")
         skip("needs multicast");
+    need_pes(5);
     const File file;
     const size_t large = 800 << 10;
     file.write(heading() + row("0 1T twoshot auto auto") + "end\n");

@@ -67,11 +67,24 @@ shmemx_algorithm_t isomem_plan_hops(const struct isomem_plan *plan) {
     return spreads ? SHMEMX_ALGORITHM_TWOSHOT_LAMPORT : isomem_choose_hops(plan->limits, bytes);
 }
 
+static bool is_zero_copy_in_switch(const struct isomem_plan *plan) {
+    return plan->src.multicast && plan->dest.multicast &&
+           (plan->src.offset | plan->dest.offset | plan->request->bytes) % 16 == 0;
+}
+
+/* A link carries (n + 1) / n of the buffer each way with NVLS, and 2 (n - 1) / n with twoshot. NCCL's published figures
+ * for H100s amount to 310 GB/s on the link for the first and 370 for the second: a tie on 4 PEs, and a gain from 5 on.
+ * That gain would not pay for staging buffers that twoshot uses as they are. */
+static bool switch_wins(const struct isomem_plan *plan) {
+    return plan->team->size >= 5 && (is_zero_copy_in_switch(plan) || !is_zero_copy(plan));
+}
+
 static shmemx_algorithm_t built_in_choice(const struct isomem_plan *plan) {
     const shmemx_algorithm_t usual = isomem_choose_allreduce(plan->limits, plan->request->bytes, is_zero_copy(plan));
     if (usual != SHMEMX_ALGORITHM_TWOSHOT)
         return isomem_plan_hops(plan);
-    return isomem_settings.nvls && !obstacle(plan->request, SHMEMX_ALGORITHM_NVLS) ? SHMEMX_ALGORITHM_NVLS : usual;
+    const bool in_switch = isomem_settings.nvls && switch_wins(plan) && !obstacle(plan->request, SHMEMX_ALGORITHM_NVLS);
+    return in_switch ? SHMEMX_ALGORITHM_NVLS : usual;
 }
 
 /* As few packets for each thread as can be, on as many blocks. False if the message is not for that. */
@@ -140,14 +153,18 @@ static int plan_staged(struct isomem_plan *plan, struct isomem_allreduce_argumen
 static int plan_nvls(struct isomem_plan *plan, struct isomem_nvls_arguments *nvls) {
     struct isomem_allreduce_arguments *arguments = &nvls->allreduce;
     plan->kernel = kernel_allreduce_nvls;
-    if (plan->src.multicast && plan->dest.multicast &&
-        (plan->src.offset | plan->dest.offset | arguments->bytes) % 16 == 0) {
+    if (is_zero_copy_in_switch(plan)) {
         arguments->src = isomem_pointer((uintptr_t)arguments->src + (uint64_t)plan->src.multicast);
         arguments->dest = isomem_pointer((uintptr_t)arguments->dest + (uint64_t)plan->dest.multicast);
         plan_direct(plan, arguments);
         return SHMEMX_SUCCESS;
     }
-    const int code = plan_staged(plan, arguments);
+    enum { SUMS_IN_FLIGHT = 4, BOXES = 2 };
+    uint32_t columns = 0;
+    isomem_plan_bulk_grid(plan, slice_of(plan), ISOMEM_MAX_THREADS);
+    const int code =
+        isomem_plan_chunks(plan, slice_of(plan), SUMS_IN_FLIGHT, BOXES * (uint64_t)plan->team->size, &columns);
+    arguments->slice = columns;
     nvls->window = isomem_multicast_window(plan->request->team->gpu->scratch);
     nvls->one_step = arguments->bytes <= plan->profile->one_step_in_switch &&
                      slice_of(plan) <= arguments->slice * (uint64_t)plan->blocks * (uint64_t)plan->parts;
