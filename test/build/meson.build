@@ -40,6 +40,8 @@ if have_cuda
     command: [nvcc, nvcc_flags, nvcc_quick_flags, nvcc_arch_flags, '-fatbin', '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'],
   )
 
+  test('nvls-code', python, args: [files('test_nvls_code.py'), nvcc.full_path()], env: test_env, suite: 'build', timeout: 120)
+
   install_env += {'ISOMEM_NVCC': nvcc.full_path()}
   nvrtc_dep = cc.find_library('nvrtc', dirs: cuda_library_dirs, required: false)
   if nvrtc_dep.found()
@@ -61,6 +63,7 @@ test('interface', python, args: files('test_interface.py'), env: test_env, depen
 test('install', python, args: files('test_install.py'), env: test_env + install_env, depends: install_depends, suite: 'build', timeout: 300)
 test('structure', python, args: files('test_structure.py'), suite: 'build')
 test('manual', python, args: files('test_manual.py'), env: test_env, depends: [libisomem, lib_plugins], suite: 'build', timeout: 120)
+test('clusters', python, args: [files('test_clusters.py'), old_program], env: test_env, depends: lib_plugins, suite: 'build', timeout: 120)
 test('dist', python, args: files('test_dist.py'), env: test_env, suite: 'build', timeout: 600)
 
 foreach major : ['12', '13']
