@@ -26,6 +26,7 @@ struct isomem_job {
     int first_local;           /* the lowest PE of this machine */
     struct isomem_peer *peers; /* by PE */
     bool spread;               /* over several machines */
+    bool fabric;               /* and yet its GPUs all map each other; see gpu/driver/fabric.h */
     int partitioned_from;      /* if not 0, a remote PE that only namespaces keep from being local to PE 0 */
     bool crowded;    /* the machine's PEs outnumber their CPUs, so spinning only delays the PE that is waited for */
     uint64_t secret; /* the same on every PE */
@@ -52,6 +53,12 @@ extern struct isomem_job isomem_job;
 extern atomic_bool isomem_job_is_ending;
 
 static inline bool isomem_is_local(const struct isomem_job *job, int pe) { return job->peers[pe].local >= 0; }
+/* Whether that PE's GPU heap is mapped here, and whether any PE's is not. */
+static inline bool isomem_gpu_maps(const struct isomem_job *job, int pe) {
+    return job->fabric || isomem_is_local(job, pe);
+}
+static inline bool isomem_gpus_are_spread(const struct isomem_job *job) { return job->spread && !job->fabric; }
+
 static inline const char *isomem_host_of(const struct isomem_job *job, int pe) { return job->peers[pe].host; }
 static inline struct isomem_vitals *isomem_vitals_of(const struct isomem_job *job, int pe) {
     return job->peers[pe].vitals;

@@ -39,6 +39,8 @@ enum { ISOMEM_BIND_AUTO, ISOMEM_BIND_NONE };
       "Bytes of GPU scratch for each other team.")                                                                     \
     X(flag, nvls, "SHMEMX_NVLS", "off", 0, 0, NULL,                                                                    \
       "Lets the NVSwitch reduce, which gives up the fixed order of a sum.")                                            \
+    X(flag, fabric, "SHMEMX_FABRIC", "off", 0, 0, NULL,                                                                \
+      "Lets GPUs of several machines in one NVLink domain map each other, and sum as if on one machine.")              \
     X(flag, overlap_launches, "SHMEMX_OVERLAP_LAUNCHES", "on", 0, 0, NULL,                                             \
       "Starts a collective while the kernel before it ends (programmatic dependent launch).")                          \
     X(text, cublaslt, "SHMEMX_CUBLASLT", "auto", 0, 0, NULL,                                                           \

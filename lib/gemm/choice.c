@@ -51,7 +51,7 @@ static const char *gathering_obstacle(const struct isomem_gemm *gemm, shmemx_gem
 const char *isomem_gemm_obstacle(const struct isomem_gemm *gemm, shmemx_gemm_path_t path) {
     if (path == SHMEMX_GEMM_GENERAL)
         return NULL;
-    if (gemm->request.team->layout)
+    if (isomem_gpu_spans(gemm->request.team))
         return "the team spans machines";
     if (!gemm->hopper)
         return "it needs a GPU of compute capability 9.0, and an isomem built for it, on every PE";
@@ -137,7 +137,8 @@ static bool fused_is_faster(const struct isomem_gemm *gemm) {
 }
 
 shmemx_gemm_path_t isomem_gemm_choose(const struct isomem_gemm *gemm) {
-    if (!gemm->hopper || gemm->request.team->size == 1 || gemm->request.team->layout || gemm->k % ISOMEM_CHUNK)
+    if (!gemm->hopper || gemm->request.team->size == 1 || isomem_gpu_spans(gemm->request.team) ||
+        gemm->k % ISOMEM_CHUNK)
         return SHMEMX_GEMM_GENERAL;
     if (isomem_gemm_gathers(gemm))
         return gathering_is_faster(gemm) ? SHMEMX_GEMM_FUSED : SHMEMX_GEMM_GENERAL;

@@ -47,9 +47,11 @@ static int sum_products(const struct isomem_gemm *gemm, shmemx_gemm_path_t path,
 static int multiply_and_allreduce(const struct isomem_gemm *gemm, shmemx_gemm_path_t path) {
     const struct isomem_team *team = gemm->request.team;
     const bool empty = !gemm->m || !gemm->n || !gemm->k;
-    if (team->layout || empty || (gemm->m > 1 && gemm->options.ldc != gemm->n)) {
+    if (isomem_gpu_spans(team) || empty || (gemm->m > 1 && gemm->options.ldc != gemm->n)) {
         const int code = empty ? SHMEMX_SUCCESS : only_multiply(gemm);
-        return code ? code : team->layout ? sum_products(gemm, path, false) : isomem_gemm_sum_strided(gemm, path);
+        return code                     ? code
+               : isomem_gpu_spans(team) ? sum_products(gemm, path, false)
+                                        : isomem_gemm_sum_strided(gemm, path);
     }
     bool has_workspace = false; /* the allreduce frees it, which saves a launch */
     const int code = multiply(gemm, &has_workspace);
@@ -78,7 +80,7 @@ static struct patch largest_patch(const struct isomem_gemm *gemm) {
     const struct isomem_team *team = gemm->request.team;
     /* Between machines the bulk area is in use. Kernels count a patch's vectors in 32 bits. */
     const uint64_t bytes =
-        isomem_smaller(team->layout ? team->gpu->workspace_bytes : team->gpu->view.bulk_bytes, UINT32_MAX);
+        isomem_smaller(isomem_gpu_spans(team) ? team->gpu->workspace_bytes : team->gpu->view.bulk_bytes, UINT32_MAX);
     const uint64_t room = bytes / ELEMENT_BYTES / (uint64_t)team->size, n = isomem_round_up(gemm->n, ISOMEM_CHUNK);
     const uint64_t unit =
         isomem_clamp(isomem_smaller(n, room / ISOMEM_CHUNK * ISOMEM_CHUNK), ISOMEM_CHUNK, ISOMEM_TILE_COLUMNS);
@@ -86,7 +88,7 @@ static struct patch largest_patch(const struct isomem_gemm *gemm) {
     const uint64_t turns = isomem_divide_up(n, room / rows / unit * unit);
     return (struct patch){.rows = (uint32_t)rows,
                           .columns = (uint32_t)isomem_round_up(isomem_divide_up(n, turns), unit),
-                          .terms = team->layout ? team->gpu->workspace : team->gpu->view.bulk};
+                          .terms = isomem_gpu_spans(team) ? team->gpu->workspace : team->gpu->view.bulk};
 }
 
 static int multiply_patch(const struct isomem_gemm *gemm, struct patch patch) {
@@ -97,7 +99,7 @@ static int multiply_patch(const struct isomem_gemm *gemm, struct patch patch) {
     part.b = gemm->k ? (const uint16_t *)gemm->b + patch.column * gemm->options.ldb : NULL;
     part.options.bias = gemm->options.bias ? (const uint16_t *)gemm->options.bias + patch.column : NULL;
     part.options.ldc = patch.pitch;
-    part.forgoes_workspace = gemm->request.team->layout;
+    part.forgoes_workspace = isomem_gpu_spans(gemm->request.team);
     int code = SHMEMX_SUCCESS;
     for (size_t rank = 0; rank < products && !code; rank++) {
         part.a = gemm->k ? (const uint16_t *)gemm->a + (rank * gemm->part_rows + patch.row) * gemm->options.lda : NULL;
@@ -117,7 +119,7 @@ static int sum_patch(const struct isomem_gemm *gemm, shmemx_gemm_path_t path, st
     request.src = patch.terms;
     request.nelems = (size_t)patch.rows * patch.pitch;
     request.bytes = request.nelems * ELEMENT_BYTES;
-    if (request.team->layout) {
+    if (isomem_gpu_spans(request.team)) {
         request.rows.columns = request.rows.src_pitch = patch.columns;
         request.rows.dest_pitch = gemm->options.ldc;
         const int code = isomem_gpu_reduce_scatter(&request, NULL);
@@ -148,7 +150,8 @@ static int multiply_and_scatter(const struct isomem_gemm *gemm, shmemx_gemm_path
         for (patch.row = 0; patch.row < gemm->part_rows && !code; patch.row += patch.rows) {
             patch.rows = (uint32_t)isomem_smaller(most.rows, gemm->part_rows - patch.row);
             patch.columns = (uint32_t)isomem_smaller(most.columns, gemm->n - patch.column);
-            patch.pitch = (uint32_t)isomem_round_up(patch.columns, gemm->request.team->layout ? 1 : ISOMEM_CHUNK);
+            patch.pitch =
+                (uint32_t)isomem_round_up(patch.columns, isomem_gpu_spans(gemm->request.team) ? 1 : ISOMEM_CHUNK);
             const bool is_last = patch.row + patch.rows == gemm->part_rows && patch.column + patch.columns == gemm->n;
             if (!(code = multiply_patch(gemm, patch)))
                 code = sum_patch(gemm, path, patch, is_last);

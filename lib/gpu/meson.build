@@ -5,5 +5,5 @@ lib_sources += files(
   'heap/segments.c', 'heap/shareable.c', 'launch/device_code.c', 'launch/enqueue.c', 'launch/kernels.c', 'launch/room.c',
   'probe.c', 'profile.c', 'report.c', 'sharing.c', 'status.c', 'team.c', 'tuned.c',
 )
-lib_sources += files('driver/visibility.c')
+lib_sources += files('driver/fabric.c', 'driver/visibility.c')
 lib_kernels += {'service': {'source': files('launch/service.cu')}}

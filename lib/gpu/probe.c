@@ -17,7 +17,7 @@ static int broken(const struct isomem_team *team, const char *call, const char *
 static int write_to_all(struct isomem_team *team, const char *call, uint64_t *slots) {
     int code = SHMEMX_SUCCESS;
     for (int pe = 0; pe < team->size && !code; pe++) {
-        if (!isomem_is_local(team->job, pe))
+        if (!isomem_gpu_maps(team->job, pe))
             continue;
         const struct isomem_word_arguments word = {
             (uint64_t *)isomem_heap_peer(team->job->gpu_heap, slots + team->my_rank, pe), token(team->my_rank, pe),
@@ -32,10 +32,10 @@ static int read_back(struct isomem_team *team, const char *call, const uint64_t 
     uint64_t seen[ISOMEM_MAX_ATTACHED_PES], theirs = 0;
     int code = isomem_device_copy(call, seen, slots, (size_t)team->size * sizeof *seen);
     for (int pe = 0; pe < team->size && !code; pe++)
-        if (isomem_is_local(team->job, pe) && seen[pe] != token(pe, me))
+        if (isomem_gpu_maps(team->job, pe) && seen[pe] != token(pe, me))
             code = broken(team, call, "writes", pe, me);
     for (int pe = 0; pe < team->size && !code; pe++)
-        if (isomem_is_local(team->job, pe) &&
+        if (isomem_gpu_maps(team->job, pe) &&
             !(code = isomem_device_copy(call, &theirs, isomem_heap_peer(team->job->gpu_heap, slots + pe, pe),
                                         sizeof theirs)) &&
             theirs != token(pe, pe))

@@ -90,7 +90,7 @@ static void choose_profile(const struct isomem_team *team, const struct isomem_t
 
 static void describe_whole(const struct isomem_team *team, struct isomem_gpu_team *gpu) {
     gpu->whole = gpu->view;
-    if (!team->layout)
+    if (!isomem_gpu_spans(team))
         return;
     gpu->whole.rank = team->my_rank;
     gpu->whole.size = team->size;
@@ -102,7 +102,7 @@ static void describe_whole(const struct isomem_team *team, struct isomem_gpu_tea
 
 static void describe(struct isomem_team *team, struct isomem_gpu_team *gpu) {
     struct isomem_team_view *view = &gpu->view;
-    struct isomem_team *local = team->layout ? isomem_lane_of(team, ISOMEM_LANE_GPU_MACHINE) : team;
+    struct isomem_team *local = isomem_gpu_spans(team) ? isomem_lane_of(team, ISOMEM_LANE_GPU_MACHINE) : team;
     view->rank = local->my_rank;
     view->size = local->size;
     view->handle = team->handle;

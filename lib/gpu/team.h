@@ -45,6 +45,9 @@ struct isomem_gpu_team {
     struct isomem_stream_order order;
 };
 
+/* Whether the team's GPU calls cross the network. Its calls on the host do whenever it has a `layout`. */
+static inline bool isomem_gpu_spans(const struct isomem_team *team) { return team->layout && !team->job->fabric; }
+
 /* The tables that all teams share. */
 int isomem_team_tables_open(const char *call);
 void isomem_team_tables_close(void);

@@ -13,7 +13,7 @@ enum { WARP = 32 };
 typedef struct isomem_listed_message listed;
 
 static int local_rank_of(const struct isomem_team *team, int rank) {
-    return !team->layout                                    ? rank
+    return !isomem_gpu_spans(team)                          ? rank
            : isomem_same_machine(team, rank, team->my_rank) ? team->layout->positions[rank].place
                                                             : -1;
 }
@@ -21,7 +21,7 @@ static int local_rank_of(const struct isomem_team *team, int rank) {
 /* The address at which the sender can write to a receive's buffer, or null. In a team that spans machines, a kernel
  * that gives up leaves no mark that would take its offer back. */
 static char *address_to_offer(const struct isomem_team *team, const listed *message) {
-    const bool is_mapped = message->rank == team->my_rank || (message->is_mapped_by_peers && !team->layout);
+    const bool is_mapped = message->rank == team->my_rank || (message->is_mapped_by_peers && !isomem_gpu_spans(team));
     return isomem_address_for_peers(team, message->buffer, message->bytes, is_mapped);
 }
 

@@ -35,7 +35,7 @@ static size_t most_rings(const struct isomem_gpu_team *gpu) {
 static size_t lay_out(const struct isomem_team *team, struct isomem_inboxes *inboxes) {
     const struct isomem_gpu_team *gpu = team->gpu;
     const size_t all = (size_t)team->size, local = (size_t)gpu->view.size;
-    if (team->layout)
+    if (isomem_gpu_spans(team))
         inboxes->remote.rings = fit_rings(isomem_clamp(gpu->inboxes_bytes / all, LEAST_REMOTE_ROOM, SIZE_MAX),
                                           isomem_smaller(most_rings(gpu), isomem_network_profile.rings),
                                           ISOMEM_REMOTE_BYTES, ISOMEM_REMOTE_BYTES, 0);
@@ -81,7 +81,7 @@ static int open_rings(struct isomem_team *team, const char *call) {
     const size_t head = lay_out(team, &messages->inboxes);
     const struct isomem_empty_rings_arguments empty = {messages->inboxes.local.rings, (uint32_t)gpu->view.size};
     const struct isomem_grid grid = {.blocks = gpu->sharing.max_blocks, .threads = ISOMEM_MAX_THREADS / 2};
-    int code = team->layout ? open_remote_rings(team, call, messages) : SHMEMX_SUCCESS;
+    int code = isomem_gpu_spans(team) ? open_remote_rings(team, call, messages) : SHMEMX_SUCCESS;
     if (code || (code = isomem_kernel_launch(call, kernel_empty_rings, grid, isomem_device.stream, &empty)))
         return code;
     return isomem_device_zero(call, gpu->inboxes, head);
@@ -117,7 +117,7 @@ static void remove_team(struct isomem_team *team) {
     struct isomem_gpu_messages *messages = team->gpu->messages;
     if (!messages)
         return;
-    if (team->layout)
+    if (isomem_gpu_spans(team))
         isomem_rings_listen(team, true, (struct isomem_rings){0});
     isomem_pinned_free(&messages->remote_rings);
     pthread_mutex_destroy(&messages->launching);

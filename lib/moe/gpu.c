@@ -70,7 +70,7 @@ int isomem_moe_gpu_allocate(const char *call, struct shmemx_moe *moe) {
     isomem_moe_lay_out(moe, &zeroed);
     cu_context previous = isomem_device_enter();
     code = isomem_device_zero(call, moe->memory, zeroed);
-    if (!code && moe->team->layout)
+    if (!code && isomem_gpu_spans(moe->team))
         code = isomem_moe_make_twin(call, moe);
     code = isomem_team_agree(moe->team, call, code);
     isomem_device_leave(previous);

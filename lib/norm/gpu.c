@@ -47,7 +47,8 @@ static int plan_groups(struct isomem_norm_arguments *arguments, uint64_t most_bl
  */
 static int normalize(const struct isomem_request *request, struct isomem_norm_arguments arguments) {
     const struct isomem_sharing *sharing = &request->team->gpu->sharing;
-    const bool leaves_room = sharing->sharers > 1 && arguments.src && request->team->size > 1 && !request->team->layout;
+    const bool leaves_room =
+        sharing->sharers > 1 && arguments.src && request->team->size > 1 && !isomem_gpu_spans(request->team);
     const int blocks = leaves_room ? plan_groups(&arguments, (uint64_t)sharing->sms, HALF_AN_SM, HALF_AN_SM)
                                    : plan_groups(&arguments, (uint64_t)sharing->sms * WAVES, ISOMEM_BULK_THREADS,
                                                  ISOMEM_NORM_MOST_THREADS);
@@ -65,7 +66,7 @@ static int reduce_and_normalize(const struct isomem_plan *plan, const struct iso
                                 shmemx_algorithm_t *ran) {
     struct isomem_request sum = *plan->request;
     const struct isomem_gpu_team *gpu = sum.team->gpu;
-    const bool at_once = !norm->rows || (sum.team->layout && norm->dest);
+    const bool at_once = !norm->rows || (isomem_gpu_spans(sum.team) && norm->dest);
     const size_t batch = at_once ? norm->rows : gpu->workspace_bytes / norm->row_bytes;
     sum.dest = at_once ? norm->dest : gpu->workspace;
     sum.dest_kind = ISOMEM_ORDINARY;
@@ -144,7 +145,7 @@ int isomem_gpu_norm(const struct isomem_norm_call *call, shmemx_algorithm_t *ran
     int code = isomem_plan_start(&plan, &request);
     if (code || (code = isomem_plan_take_algorithm(&plan, obstacle)))
         return code;
-    if (request.team->layout)
+    if (isomem_gpu_spans(request.team))
         return reduce_and_normalize(&plan, norm, ran);
     const int npes = plan.team->size;
     const bool can_pull = isomem_is_symmetric(plan.src) && (plan.src.offset | norm->row_bytes) % 16 == 0;

@@ -159,7 +159,7 @@ static bool is_stopped(struct isomem_team *team) {
 }
 
 void isomem_proxy_drain(const struct isomem_job *job) {
-    if (!job->spread || !atomic_load(&job->attached))
+    if (!atomic_load(&job->attached) || !isomem_gpus_are_spread(job))
         return;
     const uint32_t first = atomic_load(&proxy.started);
     uint32_t count = ISOMEM_REMOTE_SLOTS;

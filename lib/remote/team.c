@@ -26,7 +26,7 @@ static int create(struct isomem_team *team, const char *call) {
 }
 
 static int add_team(struct isomem_team *team, const char *call) {
-    return team->layout ? isomem_team_agree(team, call, create(team, call)) : SHMEMX_SUCCESS;
+    return isomem_gpu_spans(team) ? isomem_team_agree(team, call, create(team, call)) : SHMEMX_SUCCESS;
 }
 
 /* Only the world has one-sided operations. */
@@ -58,7 +58,7 @@ static int start(struct isomem_job *job, const char *call) {
     static const struct isomem_spanning spanning = {isomem_remote_enqueue_chunks, isomem_remote_enqueue_alltoallv,
                                                     isomem_remote_enqueue_alltoall, isomem_remote_enqueue_broadcast,
                                                     isomem_remote_enqueue_whole};
-    if (!job->spread)
+    if (!isomem_gpus_are_spread(job))
         return SHMEMX_SUCCESS;
     isomem_spanning = &spanning;
     job->gpu_heap->before_free = await_threads;
@@ -67,7 +67,7 @@ static int start(struct isomem_job *job, const char *call) {
 }
 
 static void stop(const struct isomem_job *job) {
-    if (job->spread && !job->alone)
+    if (isomem_gpus_are_spread(job) && !job->alone)
         isomem_inbound_close();
     isomem_proxy_remove_job(job);
 }

@@ -57,11 +57,19 @@ static int copy(const char *call, void *to, const void *from, size_t bytes) {
     return code;
 }
 
+/* A fence does nothing for a remote PE, since the network keeps operations in order. One over NVLink could overtake
+ * those that went to the same PE's host heap. */
+static void follow_network(const char *call, int pe) {
+    if (isomem_job.fabric && !isomem_is_local(&isomem_job, pe))
+        isomem_net_quiet(call);
+}
+
 int isomem_gpu_put(const char *call, void *dest, const void *source, size_t bytes, int pe) {
     const int code = isomem_check_on_pe(call, "dest", dest, bytes, 1, pe);
     if (code || !bytes)
         return code;
-    return isomem_is_local(&isomem_job, pe) ? copy(call, isomem_gpu_peer(dest, pe), source, bytes)
+    follow_network(call, pe);
+    return isomem_gpu_maps(&isomem_job, pe) ? copy(call, isomem_gpu_peer(dest, pe), source, bytes)
                                             : isomem_gpu_put_remote(call, on_remote_pe(dest, pe), source, bytes);
 }
 
@@ -69,7 +77,7 @@ int isomem_gpu_get(const char *call, void *dest, const void *source, size_t byte
     const int code = isomem_check_on_pe(call, "source", source, bytes, 1, pe);
     if (code || !bytes)
         return code;
-    return isomem_is_local(&isomem_job, pe) ? copy(call, dest, isomem_gpu_peer(source, pe), bytes)
+    return isomem_gpu_maps(&isomem_job, pe) ? copy(call, dest, isomem_gpu_peer(source, pe), bytes)
                                             : isomem_gpu_get_remote(call, dest, on_remote_pe(source, pe), bytes);
 }
 
@@ -78,12 +86,13 @@ int isomem_gpu_signal(const char *call, uint64_t *signal, uint64_t value, int si
     if (code)
         return code;
     char *on_peer = isomem_gpu_peer(signal, pe);
-    if (!isomem_is_local(&isomem_job, pe)) {
+    if (!isomem_gpu_maps(&isomem_job, pe)) {
         const enum isomem_atomic_op op = signal_op == SHMEM_SIGNAL_SET ? ISOMEM_ATOMIC_SET : ISOMEM_ATOMIC_ADD;
         (void)isomem_net_atomic(call, on_remote_pe(signal, pe), (struct isomem_atomic){op, sizeof value, value, 0},
                                 false);
         return SHMEMX_SUCCESS;
     }
+    follow_network(call, pe);
     /* A copy needs no SM, so it gets through even while waiting kernels fill the GPU. */
     if (signal_op == SHMEM_SIGNAL_SET)
         return copy(call, on_peer, &value, sizeof value);

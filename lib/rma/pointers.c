@@ -4,11 +4,10 @@
 #include "team/team.h"
 
 static void *pointer_to(const void *address, int pe) {
-    if (pe < 0 || pe >= isomem_job.n_pes || !isomem_is_local(&isomem_job, pe))
+    if (pe < 0 || pe >= isomem_job.n_pes || !isomem_gpu_maps(&isomem_job, pe))
         return NULL;
-    const void *on_peer = isomem_peer_source(address, 1, pe);
-    if (on_peer || !isomem_gpu_owns(address))
-        return (void *)on_peer;
+    if (!isomem_gpu_owns(address))
+        return isomem_is_local(&isomem_job, pe) ? (void *)isomem_peer_source(address, 1, pe) : NULL;
     return isomem_check_on_pe("shmem_ptr", "dest", address, 1, 1, pe) ? NULL : isomem_gpu_peer(address, pe);
 }
 
@@ -25,7 +24,7 @@ ISOMEM_ROUTINE(void *, shmem_team_ptr)(shmem_team_t team, const void *dest, int 
         return pointer_to(dest, found->pes[pe]);
     struct isomem_gpu_heap *heap = found->job->gpu_heap;
     const bool is_mapped =
-        isomem_is_local(found->job, pe) && isomem_heap_holds(heap, dest) && isomem_gpu_bytes_from(heap, dest);
+        isomem_gpu_maps(found->job, pe) && isomem_heap_holds(heap, dest) && isomem_gpu_bytes_from(heap, dest);
     return is_mapped ? isomem_heap_peer(heap, dest, pe) : NULL;
 }
 

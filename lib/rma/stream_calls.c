@@ -51,7 +51,7 @@ static int resolve_data(const char *call, struct isomem_transfer_arguments *a, i
     if (code || !a->count || (code = check_side(call, a, true, pe, stream)) ||
         (code = check_side(call, a, false, pe, stream)))
         return code;
-    if (!isomem_is_local(&isomem_job, pe))
+    if (!isomem_gpu_maps(&isomem_job, pe))
         return SHMEMX_SUCCESS;
     if (a->puts)
         a->to = isomem_gpu_peer(a->to, pe);
@@ -70,7 +70,7 @@ static int resolve_signal(const char *call, struct isomem_transfer_arguments *a,
         return code;
     if (a->signal_op != SHMEM_SIGNAL_SET && a->signal_op != SHMEM_SIGNAL_ADD)
         return isomem_fail(INVALID, call, "sig_op is %d, allowed SHMEM_SIGNAL_SET or SHMEM_SIGNAL_ADD", a->signal_op);
-    if (!isomem_is_local(&isomem_job, pe))
+    if (!isomem_gpu_maps(&isomem_job, pe))
         return SHMEMX_SUCCESS;
     if (a->signal_op == SHMEM_SIGNAL_ADD && !isomem_job.gpus->native_atomics && pe != isomem_job.my_pe)
         return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, call,
@@ -91,8 +91,9 @@ static int enqueue_remote(const char *call, struct isomem_transfer_arguments tra
 }
 
 int isomem_stream_quiet(const char *call, cudaStream_t stream) {
-    return isomem_job.spread ? enqueue_remote(call, (struct isomem_transfer_arguments){0}, 0, ISOMEM_ONE_THREAD, stream)
-                             : SHMEMX_SUCCESS;
+    return isomem_gpus_are_spread(&isomem_job)
+               ? enqueue_remote(call, (struct isomem_transfer_arguments){0}, 0, ISOMEM_ONE_THREAD, stream)
+               : SHMEMX_SUCCESS;
 }
 
 static int enqueue(const char *call, struct isomem_transfer_arguments a, int pe, cudaStream_t stream) {
@@ -101,7 +102,7 @@ static int enqueue(const char *call, struct isomem_transfer_arguments a, int pe,
     if (!a.count && !a.signal)
         return SHMEMX_SUCCESS;
     if (grid.blocks == 1 || !a.signal)
-        return isomem_is_local(&isomem_job, pe) ? isomem_stream_launch(call, kernel_stream_transfer, grid, stream, &a)
+        return isomem_gpu_maps(&isomem_job, pe) ? isomem_stream_launch(call, kernel_stream_transfer, grid, stream, &a)
                                                 : enqueue_remote(call, a, pe, grid, stream);
     /* The end of a kernel tells that all of its blocks' data has arrived. */
     struct isomem_transfer_arguments data = a;
@@ -137,7 +138,7 @@ static __attribute__((noinline)) int put_value(const char *call, void *dest, con
     struct isomem_team *world = NULL;
     int code = start(call, pe, stream, &world);
     if (!code && !(code = isomem_check_on_pe(call, "dest", dest, size, isomem_alignment(size), pe))) {
-        struct isomem_transfer_arguments a = {.to = isomem_is_local(&isomem_job, pe) ? isomem_gpu_peer(dest, pe) : dest,
+        struct isomem_transfer_arguments a = {.to = isomem_gpu_maps(&isomem_job, pe) ? isomem_gpu_peer(dest, pe) : dest,
                                               .count = 1,
                                               .size = size,
                                               .puts = true};
@@ -153,7 +154,7 @@ static int read_in_stream(const char *call, void *to, const void *from, size_t b
     if (!code && status != CU_CAPTURE_NONE)
         return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, call,
                            "stream is being captured, and a call that returns a value cannot be; use a get");
-    if (!code && !isomem_is_local(&isomem_job, pe) && !(code = ISOMEM_CUDA(call, cuStreamSynchronize, stream))) {
+    if (!code && !isomem_gpu_maps(&isomem_job, pe) && !(code = ISOMEM_CUDA(call, cuStreamSynchronize, stream))) {
         isomem_net_start_queued();
         return isomem_gpu_get(call, to, from, bytes, pe);
     }

@@ -4,6 +4,7 @@
 #include "core/settings.h"
 #include "exit.h"
 #include "feature_list.h"
+#include "gpu/driver/fabric.h"
 #include "gpu/launch/device_code.h"
 #include "gpu/launch/enqueue.h"
 #include "gpu/launch/kernels.h"
@@ -133,13 +134,34 @@ static int try_provider(struct isomem_job *job, const struct isomem_provider *pr
     return code;
 }
 
+/* Sets job->fabric if it has opened the heap. Its probe reaches every PE, and so shows that the fabric works. */
+static int try_fabric(struct isomem_job *job, const char *call) {
+    bool offered = false;
+    int code = job->spread ? isomem_fabric_is_offered(job, call, &offered) : SHMEMX_SUCCESS;
+    if (code || !offered)
+        return code;
+    job->fabric = true;
+    code = try_provider(job, &isomem_vmm_provider, call);
+    job->fabric = !code;
+    if (!code || atomic_load(&job->team->status))
+        return code;
+    if (job->my_pe == 0)
+        isomem_warn(call,
+                    "the GPUs of different machines will talk through the network, since fabric handles failed; "
+                    "they need IMEX, and a channel of it on every PE: %s",
+                    shmemx_last_error());
+    return SHMEMX_SUCCESS;
+}
+
 /* Every PE sees the same codes, and so takes the same provider. A team that stands alone never takes ipc, whose memory
  * can be freed only once every PE has closed it. */
 static int open_heap(struct isomem_job *job, const char *call) {
     static const struct isomem_provider *const providers[] = {[ISOMEM_GPU_HEAP_VMM] = &isomem_vmm_provider,
                                                               [ISOMEM_GPU_HEAP_IPC] = &isomem_ipc_provider,
                                                               [ISOMEM_GPU_HEAP_HOST] = &isomem_host_provider};
-    const int chosen = isomem_settings.gpu_heap;
+    const int chosen = isomem_settings.gpu_heap, failure = try_fabric(job, call);
+    if (failure || job->fabric)
+        return failure;
     if (chosen != ISOMEM_GPU_HEAP_AUTO && !(job->alone && chosen == ISOMEM_GPU_HEAP_IPC))
         return try_provider(job, providers[chosen], call);
     for (int kind = ISOMEM_GPU_HEAP_VMM, next;; kind = next) {
@@ -199,9 +221,10 @@ static int publish(struct isomem_job *job, const char *call) {
                                               heap->bytes,
                                               isomem_team_views(),
                                               gpus->native_atomics,
-                                              (uint32_t)job->first_local,
+                                              (uint32_t)isomem_window_start(job),
                                               (uint32_t)isomem_local_window(job),
-                                              job->spread ? isomem_device.queue : (struct isomem_remote_queue){0},
+                                              isomem_gpus_are_spread(job) ? isomem_device.queue
+                                                                          : (struct isomem_remote_queue){0},
                                               job->team->gpu->whole};
     return isomem_device_code_publish(call, &state);
 }
@@ -220,6 +243,7 @@ static void detach(struct isomem_job *job) {
     isomem_gpu_heap_close(job);
     free(job->gpus);
     job->gpus = NULL;
+    job->fabric = false;
     release_device();
 }
 

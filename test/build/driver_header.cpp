@@ -41,6 +41,7 @@ ISOMEM_DRIVER_MULTICAST_CALLS(SAME_CALL)
     static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs) && sizeof(Ours::ours) == sizeof(Theirs::theirs) &&  \
                       sizeof(Ours) == sizeof(Theirs),                                                                  \
                   #Ours "." #ours)
+SAME_FIELD(cu_fabric_handle, bytes, CUmemFabricHandle, data);
 SAME_FIELD(cu_location, type, CUmemLocation, type);
 SAME_FIELD(cu_location, id, CUmemLocation, id);
 SAME_FIELD(cu_allocation, type, CUmemAllocationProp, type);

@@ -43,7 +43,7 @@ void while_finalized(void (*between)());
 // The value of a variable, or an empty string.
 std::string setting(const char *name);
 
-// By rank: the pretend machine of each of a team's PEs.
+// By rank: the pretend machine of each of a team's PEs. With SHMEMX_FABRIC=1 their GPUs act as those of one.
 std::vector<int> machines_of(shmem_team_t team);
 bool spans_machines(shmem_team_t team = SHMEM_TEAM_WORLD);
 bool is_local(int pe);

@@ -12,7 +12,7 @@ device_case_sources = files(
   'gemm_cases.cpp', 'sharded_gemm_cases.cpp', 'product.cpp', 'norm_cases.cpp', 'normed_rows.cpp', 'tuning_cases.cpp',
   'traffic.cpp', 'message_cases.cpp', 'message_failures.cpp', 'rooted_cases.cpp', 'alone_cases.cpp',
   'shareable_cases.cpp',
-  'nvls_cases.cpp',
+  'fabric_cases.cpp', 'nvls_cases.cpp',
 )
 device_kernel_names = ['stripes', 'in_kernel', 'patterns', 'transfers', 'ordering', 'bad_calls', 'api_arrays', 'api_words']
 
@@ -196,6 +196,28 @@ foreach job : have_ucx ? [
     'name': 'device-machines', 'suite': 'shim', 'program': device_test_shim,
     'pes': [job[0]], 'args': job[2], 'env': device_shim_env + machines,
     'timeout': 400, 'sanitize': job[0] == 3,
+  }
+endforeach
+
+# Machines in one NVLink domain, and those that only seem so. Name, machines, cases, the simulated GPUs.
+foreach job : have_ucx ? [
+  ['works', '010', [
+    'fabric', 'SHMEMX_FABRIC=1', 'mixed/large_small_large', 'primitives/who_and_where', 'primitives/from_the_host',
+    'primitives/team_barriers', 'messages/all_with_all', 'moe/empty_pes', 'in_kernel/mismatch', 'alone/split',
+  ], {'CLIQUE': '1', 'SMS': '2'}],
+  ['absent', '01', ['EXPECTED_WARNING=GPU is in no NVLink domain', 'fabric/not_offered'], {'CLIQUE': '-1'}],
+  ['of-each-machine', '01', ['EXPECTED_WARNING=GPU is in no NVLink domain', 'fabric/not_offered'], {'CLIQUE': '0'}],
+  ['two-cliques', '01', ['EXPECTED_WARNING=different NVLink domains', 'fabric/not_offered'], {'CLIQUE': '1/2'}],
+  ['no-imex', '01', ['EXPECTED_WARNING=CUDA_ERROR_NOT_PERMITTED', 'fabric/not_offered'], {'CLIQUE': '1', 'IMEX': '1/0'}],
+  ['drops-writes', '01', ['EXPECTED_WARNING=do not arrive', 'fabric/not_offered'], {'CLIQUE': '1', 'PEER_ACCESS': 'drops-writes'}],
+] : []
+  machines = {'SHMEMX_TEST_MACHINES': job[1], 'UCX_NET_DEVICES': 'lo'}
+  foreach knob, value : job[3]
+    machines += {'ISOMEM_SHIM_' + knob: value}
+  endforeach
+  pe_tests += {
+    'name': 'device-fabric-' + job[0], 'suite': 'shim', 'program': device_test_shim, 'pes': [job[0] == 'works' ? 3 : 2],
+    'args': job[2], 'env': device_shim_env + shim_env + machines, 'timeout': 400, 'sanitize': job[0] in ['works', 'no-imex'],
   }
 endforeach
 

@@ -107,7 +107,7 @@ std::string setting(const char *name) {
 }
 
 std::vector<int> machines_of(shmem_team_t team) {
-    const std::string digits = setting("SHMEMX_TEST_MACHINES");
+    const std::string digits = setting("SHMEMX_FABRIC") == "1" ? "" : setting("SHMEMX_TEST_MACHINES");
     std::vector<int> machines(static_cast<size_t>(shmem_team_n_pes(team)));
     for (size_t rank = 0; rank < machines.size() && !digits.empty(); rank++) {
         const int pe = shmem_team_translate_pe(team, static_cast<int>(rank), SHMEM_TEAM_WORLD);

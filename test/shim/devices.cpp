@@ -145,6 +145,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
                                        {CU_ATTRIBUTE_RDMA, knobs().rdma},
                                        {CU_ATTRIBUTE_RDMA_WITH_VMM, knobs().rdma && knobs().vmm},
                                        {CU_ATTRIBUTE_SYNC_DOMAINS, 4},
+                                       {CU_ATTRIBUTE_FABRIC_HANDLES, knobs().vmm}, // as an H200 says, fabric or not
                                        {CU_ATTRIBUTE_MULTICAST, knobs().multicast},
                                        {CU_ATTRIBUTE_MPS, knobs().mps}};
     const auto found = values.find(attribute);

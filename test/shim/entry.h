@@ -34,6 +34,7 @@ ISOMEM_DRIVER_MULTICAST_CALLS(SHIM_DECLARE)
     X(MISALIGNED_ADDRESS, 716)                                                                                         \
     X(INVALID_ADDRESS_SPACE, 717)                                                                                      \
     X(LAUNCH_FAILED, 719)                                                                                              \
+    X(NOT_PERMITTED, 800)                                                                                              \
     X(NOT_SUPPORTED, 801)                                                                                              \
     X(STREAM_CAPTURE_UNSUPPORTED, 900)                                                                                 \
     X(STREAM_CAPTURE_UNJOINED, 904)                                                                                    \

@@ -89,6 +89,8 @@ Knobs read_knobs() {
     read.vmm = flag_of("ISOMEM_SHIM_VMM", true);
     read.multicast = flag_of("ISOMEM_SHIM_MULTICAST", false);
     read.rdma = flag_of("ISOMEM_SHIM_RDMA", true);
+    read.clique = static_cast<int>(number_of("ISOMEM_SHIM_CLIQUE", -1, -1, 255));
+    read.imex = flag_of("ISOMEM_SHIM_IMEX", read.clique > 0);
     read.mps = flag_of("ISOMEM_SHIM_MPS", true);
     read.weak_memory = flag_of("ISOMEM_SHIM_WEAK", true);
     read.slow_store_ms = number_of("ISOMEM_SHIM_SLOW_STORE_MS", 0, 0, 1000);

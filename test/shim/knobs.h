@@ -17,6 +17,8 @@ struct Knobs {
     bool native_atomics, vmm, multicast, rdma, mps, weak_memory;
     bool nvml, host_numa;
     int gpus_on_nvlink, gpus_on_switch; // so many in a row reach each other by NVLink, or share a PCIe switch
+    int clique;                         // of an NVLink fabric; 0 for the NVSwitches of one machine, and -1 for none
+    bool imex;
     int64_t slow_store_ms;
     uint64_t seed;
     std::string failing_call;

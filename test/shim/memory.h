@@ -48,6 +48,7 @@ class Memory {
     const Header header;
     const bool imported;
     bool rdma_capable = false;
+    int handle_types = CU_HANDLE_POSIX_FD; // by which it can be exported
 };
 
 struct Region {

@@ -2,8 +2,10 @@
 #include "knobs.h"
 #include "memory.h"
 
+#include <cstring>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 namespace shim {
 namespace {
@@ -33,6 +35,11 @@ std::vector<Region *> mappings_in(cu_address address, size_t bytes) {
     }
     return at - address == bytes ? found : std::vector<Region *>();
 }
+
+struct FabricHandle {
+    FileName file;
+    int clique;
+};
 
 bool whole_units(size_t bytes) { return bytes != 0 && bytes % granularity == 0; }
 
@@ -112,9 +119,12 @@ int cuMemCreate(cu_handle *handle, size_t bytes, const cu_allocation *kind, uint
         return INVALID_VALUE;
     if (kind->rdma_capable && !knobs().rdma)
         return INVALID_DEVICE;
+    if (kind->handle_types & CU_HANDLE_FABRIC && !knobs().imex)
+        return NOT_PERMITTED;
     const auto memory = Memory::create(Memory::Kind::device, bytes, gpu_at(kind->location));
     if (!memory)
         return OUT_OF_MEMORY;
+    memory->handle_types = kind->handle_types;
     memory->rdma_capable = kind->rdma_capable;
     *handle = add_handle(memory);
     return CU_OK;
@@ -131,8 +141,14 @@ int cuMemRelease(cu_handle handle) {
 int cuMemExportToShareableHandle(void *descriptor, cu_handle handle, int type, uint64_t flags) {
     SHIM_ENTER_VMM();
     const auto memory = memory_of(handle);
-    if (!memory || type != CU_HANDLE_POSIX_FD || flags != 0)
+    if (!memory || (type != CU_HANDLE_POSIX_FD && type != CU_HANDLE_FABRIC) || !(memory->handle_types & type) ||
+        flags != 0)
         return INVALID_VALUE;
+    if (type == CU_HANDLE_FABRIC) {
+        const FabricHandle name{{getpid(), memory->descriptor}, knobs().clique};
+        std::memcpy(descriptor, &name, sizeof name);
+        return CU_OK;
+    }
     const int copy = fcntl(memory->descriptor, F_DUPFD_CLOEXEC, 0);
     if (copy < 0)
         return OPERATING_SYSTEM;
@@ -140,12 +156,19 @@ int cuMemExportToShareableHandle(void *descriptor, cu_handle handle, int type, u
     return CU_OK;
 }
 
-// Unlike the export, this takes the descriptor itself in place of the pointer.
+// Unlike the export, this takes a file descriptor itself in place of the pointer.
 int cuMemImportFromShareableHandle(cu_handle *handle, void *descriptor, int type) {
     SHIM_ENTER_VMM();
-    if (type != CU_HANDLE_POSIX_FD || address_of(descriptor) > INT32_MAX)
+    FabricHandle name{};
+    if (type == CU_HANDLE_FABRIC) {
+        std::memcpy(&name, descriptor, sizeof name);
+        if (!knobs().imex || knobs().clique <= 0 || name.clique != knobs().clique)
+            return NOT_PERMITTED;
+    } else if (type != CU_HANDLE_POSIX_FD || address_of(descriptor) > INT32_MAX) {
         return INVALID_VALUE;
-    const auto memory = Memory::import(static_cast<int>(address_of(descriptor)));
+    }
+    const auto memory =
+        type == CU_HANDLE_FABRIC ? Memory::open(name.file) : Memory::import(static_cast<int>(address_of(descriptor)));
     if (!memory)
         return OPERATING_SYSTEM;
     if (memory->is_shut_out())

@@ -38,7 +38,7 @@ static bool has_light_kernels(const struct isomem_plan *plan) {
 
 /* Packet kernels write a whole result on every PE. In a reduce, all but the root's goes to the workspace. */
 static bool needs_general_kernel(const struct isomem_request *request) {
-    return !request->team->layout &&
+    return !isomem_gpu_spans(request->team) &&
            (request->factor.is_given || (request->is_rooted && request->bytes > request->team->gpu->workspace_bytes));
 }
 
@@ -207,7 +207,7 @@ int isomem_gpu_allreduce(const struct isomem_request *request, shmemx_algorithm_
     int code = isomem_plan_start(&plan, request);
     if (code || (code = isomem_plan_take_algorithm(&plan, obstacle)))
         return code;
-    if (request->team->layout)
+    if (isomem_gpu_spans(request->team))
         return isomem_spanning->chunks(&plan, ISOMEM_COLLECTIVE_ALLREDUCE, ran);
     if (needs_general_kernel(request))
         plan.algorithm = SHMEMX_ALGORITHM_TWOSHOT;

@@ -17,7 +17,7 @@ ISOMEM_USE_KERNELS_BY_WIDTH(exchange, alltoallv);
 enum { LEAST_PIECE = 16 * ISOMEM_WARP_THREADS };
 
 static const char *obstacle(const struct isomem_request *request, shmemx_algorithm_t algorithm) {
-    if (algorithm == SHMEMX_ALGORITHM_LAMPORT && request->factor.is_given && !request->team->layout)
+    if (algorithm == SHMEMX_ALGORITHM_LAMPORT && request->factor.is_given && !isomem_gpu_spans(request->team))
         return "a sum with a factor is bulk";
     return algorithm == SHMEMX_ALGORITHM_LAMPORT || algorithm == SHMEMX_ALGORITHM_BULK
                ? NULL
@@ -66,7 +66,7 @@ int isomem_gpu_allgather(const struct isomem_request *request, shmemx_algorithm_
     if (code || (code = isomem_plan_take_algorithm(&plan, obstacle)))
         return code;
     note_in_place(&plan, &plan.src, plan.dest);
-    if (request->team->layout)
+    if (isomem_gpu_spans(request->team))
         return isomem_spanning->chunks(&plan, ISOMEM_COLLECTIVE_ALLGATHER, ran);
     const bool can_pull = isomem_is_symmetric(plan.src), can_push = isomem_is_symmetric(plan.dest);
     if (can_pull == can_push) /* one buffer of each kind leads to kernels that the tuner has not timed */
@@ -97,7 +97,7 @@ int isomem_gpu_reduce_scatter(const struct isomem_request *request, shmemx_algor
     if (code || (code = isomem_plan_take_algorithm(&plan, obstacle)))
         return code;
     note_in_place(&plan, &plan.dest, plan.src);
-    if (request->team->layout)
+    if (isomem_gpu_spans(request->team))
         return isomem_spanning->chunks(&plan, ISOMEM_COLLECTIVE_REDUCE_SCATTER, ran);
     if (request->factor.is_given)
         plan.algorithm = SHMEMX_ALGORITHM_BULK;
@@ -141,7 +141,7 @@ int isomem_gpu_alltoallv(const struct isomem_request *request, const struct isom
     int code = isomem_plan_start(&plan, request);
     if (code || (code = isomem_plan_take_algorithm(&plan, obstacle)))
         return code;
-    if (request->team->layout) {
+    if (isomem_gpu_spans(request->team)) {
         plan.algorithm = plan.algorithm == SHMEMX_ALGORITHM_AUTO ? SHMEMX_ALGORITHM_BULK : plan.algorithm;
         *ran = plan.algorithm;
         return isomem_spanning->alltoallv(&plan, exchange);

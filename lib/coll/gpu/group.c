@@ -11,7 +11,7 @@ size_t isomem_gpu_count_grouped(const struct isomem_grouped_request *requests, s
     const struct isomem_team *team = requests->request.team;
     const struct isomem_profile *profile = &team->gpu->profile;
     size_t room = isomem_smaller(team->gpu->view.packet_row, profile->grouped[1] / 16), taken = 0;
-    for (; taken < count && taken < ISOMEM_MOST_GROUPED && !team->layout; taken++) {
+    for (; taken < count && taken < ISOMEM_MOST_GROUPED && !isomem_gpu_spans(team); taken++) {
         const struct isomem_request *request = &requests[taken].request;
         if (requests[taken].has_options || requests[taken].collective == ISOMEM_COLLECTIVE_ALLTOALL ||
             request->bytes > profile->grouped[0] || columns_of(request) > room)

@@ -19,7 +19,7 @@ static const char *alltoall_obstacle(const struct isomem_request *request, shmem
 }
 
 static const char *broadcast_obstacle(const struct isomem_request *request, shmemx_algorithm_t algorithm) {
-    if (algorithm == SHMEMX_ALGORITHM_LAMPORT && !fits_packets(request) && !request->team->layout)
+    if (algorithm == SHMEMX_ALGORITHM_LAMPORT && !fits_packets(request) && !isomem_gpu_spans(request->team))
         return "a broadcast in packets must fit the scratch's packet area";
     return alltoall_obstacle(request, algorithm);
 }
@@ -71,11 +71,11 @@ int isomem_gpu_broadcast(const struct isomem_request *given, shmemx_algorithm_t 
     int code = isomem_plan_start(&plan, &request);
     if (code || (code = isomem_plan_take_algorithm(&plan, broadcast_obstacle)))
         return code;
-    const bool is_short = !request.team->layout && fits_packets(&request) &&
+    const bool is_short = !isomem_gpu_spans(request.team) && fits_packets(&request) &&
                           request.bytes * (uint64_t)(plan.team->size - 1) <= plan.profile->broadcast;
     if (plan.algorithm == SHMEMX_ALGORITHM_AUTO)
         plan.algorithm = is_short ? SHMEMX_ALGORITHM_LAMPORT : SHMEMX_ALGORITHM_BULK;
-    if (request.team->layout)
+    if (isomem_gpu_spans(request.team))
         return *ran = plan.algorithm, isomem_spanning->broadcast(&plan);
     return launch(&plan, ISOMEM_COLLECTIVE_BROADCAST, ran);
 }
@@ -86,10 +86,10 @@ int isomem_gpu_alltoall(const struct isomem_request *request, shmemx_algorithm_t
     if (code || (code = isomem_plan_take_algorithm(&plan, alltoall_obstacle)))
         return code;
     plan.src = plan.dest = ISOMEM_ORDINARY;
-    const bool is_short = !request->team->layout && request->bytes <= plan.limits->pair[1];
+    const bool is_short = !isomem_gpu_spans(request->team) && request->bytes <= plan.limits->pair[1];
     if (plan.algorithm == SHMEMX_ALGORITHM_AUTO)
         plan.algorithm = is_short ? SHMEMX_ALGORITHM_LAMPORT : SHMEMX_ALGORITHM_BULK;
-    if (request->team->layout)
+    if (isomem_gpu_spans(request->team))
         return *ran = plan.algorithm, isomem_spanning->alltoall(&plan);
     return launch(&plan, ISOMEM_COLLECTIVE_ALLTOALL, ran);
 }

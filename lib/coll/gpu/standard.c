@@ -21,7 +21,7 @@ static int enqueue_barrier(const char *call, struct isomem_team *team, cudaStrea
 static int barrier(const char *call, shmem_team_t handle, cudaStream_t stream) {
     struct isomem_team *team = NULL;
     int code = isomem_stream_start(call, handle, stream, &team);
-    if (code || !team->layout)
+    if (code || !isomem_gpu_spans(team))
         return code || (code = isomem_stream_quiet(call, stream)) ? code : enqueue_barrier(call, team, stream);
     return isomem_spanning->whole(
         call, team, stream, &(struct isomem_remote_step){.signature.collective = ISOMEM_COLLECTIVE_STANDARD_BARRIER});
@@ -54,7 +54,7 @@ static int enqueue_own_kernel(const struct isomem_request *request, struct isome
     struct isomem_standard_arguments arguments = {request->dest, request->src, request->bytes, what, {.parts = 1}};
     struct isomem_signature *signature = &arguments.launch.signature;
     *signature = isomem_standard_signature(what, request->nelems, request->dest_kind.offset, request->src_kind.offset);
-    if (team->layout)
+    if (isomem_gpu_spans(team))
         return isomem_spanning->whole(
             request->call, team, request->stream,
             &(struct isomem_remote_step){.signature = *signature,

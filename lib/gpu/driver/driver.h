@@ -27,6 +27,7 @@ typedef struct CUgraphNode_st *cu_graph_node;
     X(CU_ATTRIBUTE_RDMA, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, 116)                                           \
     X(CU_ATTRIBUTE_CLUSTERS, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, 120)                                                  \
     X(CU_ATTRIBUTE_SYNC_DOMAINS, CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT, 126)                                       \
+    X(CU_ATTRIBUTE_FABRIC_HANDLES, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 128)                              \
     X(CU_ATTRIBUTE_MULTICAST, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, 132)                                            \
     X(CU_ATTRIBUTE_MPS, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 133)                                                          \
     X(CU_ATTRIBUTE_HOST_NUMA_ID, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 134)                                                \
@@ -43,6 +44,7 @@ typedef struct CUgraphNode_st *cu_graph_node;
     X(CU_MEMORY_DEVICE, CU_MEMORYTYPE_DEVICE, 2)                                                                       \
     X(CU_ALLOCATION_PINNED, CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                                          \
     X(CU_HANDLE_POSIX_FD, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                                                 \
+    X(CU_HANDLE_FABRIC, CU_MEM_HANDLE_TYPE_FABRIC, 8)                                                                  \
     X(CU_LOCATION_DEVICE, CU_MEM_LOCATION_TYPE_DEVICE, 1)                                                              \
     X(CU_LOCATION_HOST_NUMA, CU_MEM_LOCATION_TYPE_HOST_NUMA, 3)                                                        \
     X(CU_ACCESS_READ_WRITE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                                     \
@@ -79,6 +81,10 @@ struct cu_uuid {
 
 struct cu_ipc_handle {
     char bytes[64];
+};
+
+struct cu_fabric_handle {
+    unsigned char bytes[64];
 };
 
 struct cu_location {

@@ -54,6 +54,8 @@ int isomem_survey_links(struct isomem_job *job, const char *call) {
 enum isomem_link isomem_link_between(const struct isomem_job *job, int pe, int other) {
     if (isomem_settings.link && pe != other)
         return (enum isomem_link)(isomem_settings.link - 1);
+    if (job->peers[pe].machine != job->peers[other].machine)
+        return ISOMEM_LINK_NVLINK;
     return (enum isomem_link)job->gpus->pes[pe].links.kinds[other % ISOMEM_MAX_GPU_PES];
 }
 
@@ -65,7 +67,7 @@ enum isomem_link isomem_worst_link(const struct isomem_team *team) {
         const int pe = team->pes[rank];
         int on_its_machine = 0;
         for (int other = 0; other < team->size; other++)
-            if (job->peers[team->pes[other]].machine == job->peers[pe].machine) {
+            if (job->fabric || job->peers[team->pes[other]].machine == job->peers[pe].machine) {
                 const enum isomem_link link = isomem_link_between(job, pe, team->pes[other]);
                 worst = link > worst ? link : worst;
                 on_its_machine++;

@@ -18,7 +18,7 @@ const char *isomem_link_name(enum isomem_link link);
 /* Collective: completes the job's `gpus`. */
 int isomem_survey_links(struct isomem_job *job, const char *call);
 
-/* Between the GPUs of two PEs of one machine. */
+/* Between the GPUs of two PEs of one machine, or of a job on a fabric. */
 enum isomem_link isomem_link_between(const struct isomem_job *job, int pe, int other);
 
 /* The worst between any two members that share a machine. A host bridge counts as such only among more than two PEs:

@@ -70,9 +70,14 @@ static inline char *isomem_gpu_peer(const void *mine, int pe) {
     return isomem_heap_peer(isomem_job.gpu_heap, mine, pe);
 }
 
+/* Whether the team's memory is shared by fabric handles. */
+static inline bool isomem_uses_fabric(const struct isomem_team *team) { return team->layout && team->job->fabric; }
+
 /* See isomem_device_state. */
+static inline int isomem_window_start(const struct isomem_job *job) { return job->fabric ? 0 : job->first_local; }
+
 static inline int isomem_local_window(const struct isomem_job *job) {
-    const int rest = job->n_pes - job->first_local;
+    const int rest = job->n_pes - isomem_window_start(job);
     return rest < ISOMEM_MAX_GPU_PES ? rest : ISOMEM_MAX_GPU_PES;
 }
 

@@ -28,9 +28,12 @@ static struct cu_allocation host_memory_kind(void) {
 
 static size_t stride_of(const struct isomem_gpu_heap *heap) { return heap->bytes + heap->alias_bytes; }
 
+/* The heaps that are mapped here lie side by side. */
+static int place_of(const struct isomem_job *job, int pe) { return job->fabric ? pe : job->peers[pe].local; }
+
 /* With room to align the heaps by hand: drivers have ignored large alignments. */
 static size_t reserved_bytes(const struct isomem_gpu_heap *heap) {
-    return stride_of(heap) * (size_t)heap->job->n_local + HEAP_ALIGNMENT;
+    return stride_of(heap) * (size_t)(heap->job->fabric ? heap->job->n_pes : heap->job->n_local) + HEAP_ALIGNMENT;
 }
 
 static int reserve(struct isomem_gpu_heap *heap, const char *call) {
@@ -54,10 +57,10 @@ static int reserve(struct isomem_gpu_heap *heap, const char *call) {
     if (code || (code = isomem_multicast_granule(&gpus[job->my_pe], call, &heap->granule)) ||
         (code = ISOMEM_CUDA(call, cuMemAddressReserve, &heap->reservation, reserved_bytes(heap), 0, 0, 0)))
         return code;
-    heap->base =
-        isomem_pointer(isomem_round_up(heap->reservation, HEAP_ALIGNMENT) + stride_of(heap) * (size_t)job->my_local);
+    const int own = place_of(job, job->my_pe);
+    heap->base = isomem_pointer(isomem_round_up(heap->reservation, HEAP_ALIGNMENT) + stride_of(heap) * (size_t)own);
     for (int pe = 0; pe < job->n_pes; pe++)
-        heap->parts[pe].distance = (int64_t)stride_of(heap) * (job->peers[pe].local - job->my_local);
+        heap->parts[pe].distance = (int64_t)stride_of(heap) * (place_of(job, pe) - own);
     return SHMEMX_SUCCESS;
 }
 
@@ -91,48 +94,48 @@ static cu_address part_of(const struct isomem_segment *segment, int pe) {
     return (uintptr_t)isomem_heap_peer(heap, heap->base + segment->offset, pe);
 }
 
-/* The mapping keeps the memory alive, so the handle goes at once. */
 static int map_part(struct isomem_segment *segment, const char *call, int pe, cu_handle handle) {
     const int code = isomem_vmm_map(call, isomem_device.ordinal, part_of(segment, pe), segment->bytes, handle);
     if (!code)
         isomem_set_add(&segment->mapped, pe);
-    if (handle != segment->lent)
-        isomem_cuda.cuMemRelease(handle);
     return code;
 }
 
-static int create_own_part(struct isomem_segment *segment, const char *call, int *descriptor) {
-    const struct cu_allocation kind =
+/* Sets *handle, even if it then fails, and exports it as that type into `shared`. */
+static int create_own_part(struct isomem_segment *segment, const char *call, int type, cu_handle *handle,
+                           void *shared) {
+    struct cu_allocation kind =
         segment->is_on_host ? host_memory_kind() : isomem_vmm_memory_kind(isomem_device.ordinal);
-    cu_handle handle = segment->lent;
+    kind.handle_types = type;
     size_t available = 0, total = 0;
-    int code = handle ? SHMEMX_SUCCESS : ISOMEM_CUDA(call, cuMemCreate, &handle, segment->bytes, &kind, 0);
+    int code = *handle ? SHMEMX_SUCCESS : ISOMEM_CUDA(call, cuMemCreate, handle, segment->bytes, &kind, 0);
     if (code == SHMEMX_ERROR_OUT_OF_MEMORY && isomem_cuda.cuMemGetInfo(&available, &total) == CU_OK)
         return isomem_fail(code, call, "%zu bytes are needed, and GPU %s has %zu of %zu free; %s", segment->bytes,
                            isomem_device.own->bus_id, available, total,
                            segment->allocator ? "free some, or ask for less"
                                               : "free some, or lower SHMEMX_SCRATCH_SIZE or SHMEMX_TEAM_SCRATCH_SIZE");
-    if (code)
+    if (code || (code = ISOMEM_CUDA(call, cuMemExportToShareableHandle, shared, *handle, type, 0)))
         return code;
-    if ((code = ISOMEM_CUDA(call, cuMemExportToShareableHandle, descriptor, handle, CU_HANDLE_POSIX_FD, 0))) {
-        if (!segment->lent)
-            isomem_cuda.cuMemRelease(handle);
-        return code;
-    }
-    return map_part(segment, call, isomem_own_pe(segment->team), handle);
+    return map_part(segment, call, isomem_own_pe(segment->team), *handle);
 }
 
-static int import_part(struct isomem_segment *segment, const char *call, int pe, int descriptor) {
+/* The mapping keeps the memory alive, so the handle goes at once. */
+static int import_part(struct isomem_segment *segment, const char *call, int pe, int type, void *shared) {
+    const struct isomem_job *job = segment->team->job;
     cu_handle handle = 0;
-    const int code = ISOMEM_CUDA(call, cuMemImportFromShareableHandle, &handle, isomem_pointer((cu_address)descriptor),
-                                 CU_HANDLE_POSIX_FD);
-    return isomem_explain_hidden_gpu(segment->team->job, call, pe, code ? code : map_part(segment, call, pe, handle));
+    int code = ISOMEM_CUDA(call, cuMemImportFromShareableHandle, &handle, shared, type);
+    if (!code) {
+        code = map_part(segment, call, pe, handle);
+        isomem_cuda.cuMemRelease(handle);
+    }
+    return isomem_is_local(job, pe) ? isomem_explain_hidden_gpu(job, call, pe, code) : code;
 }
 
-static int map_segment(struct isomem_segment *segment, const char *call) {
+/* With the members on this machine. */
+static int share_by_descriptors(struct isomem_segment *segment, const char *call, cu_handle *own) {
     struct isomem_team *team = segment->team;
     int mine = -1, all[ISOMEM_MAX_ATTACHED_PES];
-    int code = isomem_team_agree(team, call, create_own_part(segment, call, &mine));
+    int code = isomem_team_agree(team, call, create_own_part(segment, call, CU_HANDLE_POSIX_FD, own, &mine));
     if (!code)
         code = isomem_exchange_descriptors(team, call, mine, all);
     if (mine >= 0)
@@ -143,10 +146,33 @@ static int map_segment(struct isomem_segment *segment, const char *call) {
         if (all[rank] < 0)
             continue;
         if (!code)
-            code = import_part(segment, call, team->pes[rank], all[rank]);
+            code =
+                import_part(segment, call, team->pes[rank], CU_HANDLE_POSIX_FD, isomem_pointer((cu_address)all[rank]));
         close(all[rank]);
     }
-    code = isomem_team_agree(team, call, code);
+    return isomem_team_agree(team, call, code);
+}
+
+/* With every member. */
+static int share_by_fabric(struct isomem_segment *segment, const char *call, cu_handle *own) {
+    struct isomem_team *team = segment->team;
+    struct cu_fabric_handle mine = {{0}}, all[ISOMEM_MAX_GPU_PES];
+    int code = isomem_team_agree(team, call, create_own_part(segment, call, CU_HANDLE_FABRIC, own, &mine));
+    if (code || (code = isomem_team_exchange(team, call, &mine, all, sizeof mine)))
+        return code;
+    for (int rank = 0; rank < team->size && !code; rank++)
+        if (rank != team->my_rank)
+            code = import_part(segment, call, team->pes[rank], CU_HANDLE_FABRIC, &all[rank]);
+    return isomem_team_agree(team, call, code);
+}
+
+/* Unlike a descriptor, a fabric handle holds no reference, so this PE keeps its own until the peers have theirs. */
+static int map_segment(struct isomem_segment *segment, const char *call) {
+    cu_handle own = segment->lent;
+    const int code = isomem_uses_fabric(segment->team) ? share_by_fabric(segment, call, &own)
+                                                       : share_by_descriptors(segment, call, &own);
+    if (own != segment->lent)
+        isomem_cuda.cuMemRelease(own);
     return code ? code : isomem_multicast_bind(segment, call);
 }
 

@@ -22,7 +22,7 @@ int isomem_gpu_heap_open(struct isomem_job *job, const struct isomem_provider *p
     if ((code = provider->open(heap, call)))
         return code;
     for (int pe = 0; pe < job->n_pes; pe++)
-        if (!isomem_is_local(job, pe))
+        if (!isomem_gpu_maps(job, pe))
             heap->parts[pe].distance = ISOMEM_REMOTE_DISTANCE;
     if (!job->alone) {
         isomem_symmetric.gpu_heap = heap->base;

@@ -3,6 +3,7 @@
 
 #include "aliases.h"
 #include "core/error.h"
+#include "core/settings.h"
 #include "gpu/team.h"
 #include "team/round.h"
 #include <shmem/gpu.h>
@@ -28,6 +29,16 @@ static struct isomem_shareable **find(const void *address) {
     return link;
 }
 
+/* Which teams will map it is not known yet. Without an IMEX channel the driver refuses fabric handles. */
+static int create_memory(const char *call, struct isomem_shareable *made, struct cu_allocation kind) {
+    struct cu_allocation for_fabric = kind;
+    for_fabric.handle_types |= CU_HANDLE_FABRIC;
+    made->has_fabric_handle =
+        isomem_settings.fabric && isomem_cuda.cuMemCreate(&made->memory, made->bytes, &for_fabric, 0) == CU_OK;
+    return made->has_fabric_handle ? SHMEMX_SUCCESS
+                                   : ISOMEM_CUDA(call, cuMemCreate, &made->memory, made->bytes, &kind, 0);
+}
+
 static int back(const char *call, struct isomem_shareable *made) {
     if (!isomem_gpu_attribute(CU_ATTRIBUTE_VMM, made->ordinal) ||
         !isomem_gpu_attribute(CU_ATTRIBUTE_POSIX_HANDLES, made->ordinal))
@@ -35,8 +46,10 @@ static int back(const char *call, struct isomem_shareable *made) {
     const struct cu_allocation kind = isomem_vmm_memory_kind(made->ordinal);
     size_t granule = 0;
     int code = ISOMEM_CUDA(call, cuMemGetAllocationGranularity, &granule, &kind, CU_GRANULARITY_MINIMUM);
-    if (code || (code = ISOMEM_CUDA(call, cuMemCreate, &made->memory,
-                                    made->bytes = isomem_round_up(made->bytes, granule), &kind, 0)))
+    if (code)
+        return code;
+    made->bytes = isomem_round_up(made->bytes, granule);
+    if ((code = create_memory(call, made, kind)))
         return code;
     if (!(code = ISOMEM_CUDA(call, cuMemAddressReserve, &made->address, made->bytes, granule, 0, 0)) &&
         (code = isomem_vmm_map(call, made->ordinal, made->address, made->bytes, made->memory)))
@@ -119,6 +132,9 @@ static int check_buffer(const char *call, const struct isomem_team *team, const 
     if (!found->memory || heap->provider != &isomem_vmm_provider || found->bytes % heap->granule)
         return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, call,
                            "it needs the vmm heap, and an allocation of a multiple of %zu bytes", heap->granule);
+    if (isomem_uses_fabric(team) && !found->has_fabric_handle)
+        return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, call,
+                           "buffer has no fabric handle; with SHMEMX_FABRIC, allocate it once the library has started");
     return SHMEMX_SUCCESS;
 }
 

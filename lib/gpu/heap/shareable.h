@@ -8,6 +8,7 @@ struct isomem_shareable {
     cu_address address;
     size_t bytes;
     int ordinal;
+    bool has_fabric_handle;
     cu_handle memory; /* 0 where the GPU has no virtual memory calls, and it is an ordinary allocation */
 };
 
