@@ -26,7 +26,7 @@ foreach name : device_kernel_names
 endforeach
 # Sanitizers are for the library and the kernels. They still see the cases' allocations and calls of the C library.
 device_shim_cases = static_library(
-  'shim-cases', device_case_sources + files('driver_cases.cpp', 'placement_cases.cpp'),
+  'shim-cases', device_case_sources + files('driver_cases.cpp', 'link_cases.cpp', 'link_meter.cpp', 'placement_cases.cpp'),
   cpp_args: ['-DISOMEM_TEST_ON_SHIM', '-fno-sanitize=all', '-g0'],
   dependencies: [isomem_dep.partial_dependency(includes: true), shim_dep.partial_dependency(compile_args: true, includes: true)],
   kwargs: shim_code + {'override_options': ['optimization=g'] + as_one_file},
@@ -149,6 +149,25 @@ foreach job : [
     'name': 'device-' + job[0], 'suite': 'shim', 'program': device_test_shim,
     'pes': job[1], 'args': job[2], 'env': device_shim_env + machine, 'timeout': 400, 'depends': [mock_cublaslt],
     'sanitize': job[0] not in ['bridge', 'bridge-alone', 'counters', 'gemm', 'message-counters', 'messages-many', 'sharded-gemm', 'sharded-gemm-core', 'norm-core', 'numbers', 'scratch'],
+  }
+endforeach
+
+# name, PEs, cases, the simulated machine
+foreach job : [
+  ['local', 4, ['LINK_TEAMS=2,4', 'links/short_calls', 'links/long_calls'], {'GPUS': '1', 'SMS': '8'}],
+  ['nvlink', 3, ['LINK_TEAMS=2,3', 'links/short_calls', 'links/long_calls', 'links/in_the_switch'], {'MULTICAST': '1'}],
+  ['nvlink', 16, ['links/short_calls'], {'SMS': '1'}],
+  ['pcie', 8, ['links/short_calls'], {'SMS': '2', 'NVLINK': '1'}],
+  ['bridge', 9, ['LINK_TEAMS=3,9', 'links/across_a_host_bridge'], {'SMS': '2', 'NVLINK': '1', 'SWITCH': '2'}],
+  ['host', 5, ['SHMEMX_GPU_HEAP=host', 'SHMEMX_GPU_HEAP_SIZE=32M', 'LINK_TEAMS=2,5', 'links/heap_in_host_memory'], {}],
+]
+  machine = {}
+  foreach knob, value : job[3]
+    machine += {'ISOMEM_SHIM_' + knob: value}
+  endforeach
+  pe_tests += {
+    'name': 'link-counts-' + job[0], 'suite': 'shim', 'program': device_test_shim,
+    'pes': [job[1]], 'args': job[2], 'env': device_shim_env + machine, 'timeout': 200, 'sanitize': false,
   }
 endforeach
 

@@ -1,4 +1,5 @@
 // A thread's accesses to global memory: checked as a GPU would, and each a chance for another thread to run.
+#include "links.h"
 #include "memory.h"
 #include "store_buffer.h"
 
@@ -60,10 +61,16 @@ bool belongs_to_peer(const void *at) {
     return last.imported;
 }
 
-void write(void *at, uint64_t value, unsigned bytes, Change change) {
+uint64_t load(const void *at, unsigned bytes, Access access) {
+    return counting() ? counted_load(at, bytes, access) : read(at, bytes);
+}
+
+void write(void *at, uint64_t value, unsigned bytes, Change change, Access access, bool in_vector) {
     static const bool weak = knobs().weak_memory;
     schedule.progressed = true;
-    if (weak && (schedule.running->block->grid.kernel->delays_own_stores || belongs_to_peer(at)))
+    if (counting())
+        counted_store(at, value, bytes, change, access, in_vector);
+    else if (weak && (schedule.running->block->grid.kernel->delays_own_stores || belongs_to_peer(at)))
         write_late(at, value, bytes, change);
     else
         write_now(at, value, bytes, change);
@@ -74,6 +81,13 @@ void check_atomic(const Word *at) {
     check_address(at, sizeof(Word));
     if (!knobs().native_atomics && belongs_to_peer(at))
         fault(ILLEGAL_ADDRESS, "an atomic on a peer's memory, over a link that has none");
+}
+
+template <class Word>
+void begin_atomic(const Word *at) {
+    commit_word(at);
+    if (counting())
+        count_atomic(at, sizeof(Word));
 }
 
 std::vector<cu_address> copies_of(const void *at) {
@@ -113,7 +127,7 @@ float widen_bf16(uint16_t bits) {
 uint64_t load_word(const void *from, unsigned bytes) {
     check_address(from, bytes);
     note_poll(from);
-    return read(from, bytes);
+    return load(from, bytes, Access::strong);
 }
 
 Halves load_halves(const void *from, Access access) {
@@ -122,32 +136,34 @@ Halves load_halves(const void *from, Access access) {
         note_poll(from);
     else
         maybe_yield();
-    return {read(from, 8), read(static_cast<const char *>(from) + 8, 8)};
+    return {load(from, 8, access), load(static_cast<const char *>(from) + 8, 8, access)};
 }
 
 void store_word(void *to, uint64_t value, unsigned bytes) {
     check_address(to, bytes);
     maybe_yield();
-    write(to, value, bytes, Change::store);
+    write(to, value, bytes, Change::store, Access::strong, false);
 }
 
-void store_halves(void *to, Halves value) {
+void store_halves(void *to, Halves value, Access access) {
     check_address(to, 16);
     maybe_yield();
-    write(to, value.low, 8, Change::store);
-    write(static_cast<char *>(to) + 8, value.high, 8, Change::store);
+    write(to, value.low, 8, Change::store, access, true);
+    write(static_cast<char *>(to) + 8, value.high, 8, Change::store, access, true);
 }
 
 void add(uint64_t *to, uint64_t value) {
     check_atomic(to);
     maybe_yield();
-    write(to, value, 8, Change::add);
+    write(to, value, 8, Change::add, Access::strong, false);
 }
 
 uint32_t count(uint32_t *at, uint32_t last) {
     check_atomic(at);
     maybe_yield();
-    commit_word(at);
+    begin_atomic(at);
+    if (counting())
+        count_arrival_at_counter(at);
     uint32_t old = 0;
     while (
         !__atomic_compare_exchange_n(at, &old, old >= last ? 0 : old + 1, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
@@ -158,20 +174,22 @@ uint32_t count(uint32_t *at, uint32_t last) {
 uint64_t exchange(uint64_t *at, uint64_t value) {
     check_atomic(at);
     note_poll(at);
-    commit_word(at);
+    begin_atomic(at);
     return __atomic_exchange_n(at, value, __ATOMIC_SEQ_CST);
 }
 
 uint64_t compare_swap(uint64_t *at, uint64_t expected, uint64_t value) {
     check_atomic(at);
     note_poll(at);
-    commit_word(at);
+    begin_atomic(at);
     __atomic_compare_exchange_n(at, &expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
     return expected;
 }
 
 void fence(Scope scope) {
     release_stores(scope);
+    if (counting())
+        count_fence(scope);
     __atomic_thread_fence(__ATOMIC_ACQ_REL);
     maybe_yield();
 }
@@ -180,6 +198,8 @@ Halves multicast_sum(const void *from, Summand summand) {
     std::vector<Halves> copies;
     for (const cu_address copy : copies_of(from))
         copies.push_back(load_halves(pointer(copy), Access::weak));
+    if (counting())
+        count_multicast_sum();
     // The switch chooses the order.
     std::swap(copies[0], copies[address_of(from) / 16 % copies.size()]);
     if (summand == Summand::f16)
@@ -192,7 +212,9 @@ Halves multicast_sum(const void *from, Summand summand) {
 
 void multicast_store(void *to, Halves value) {
     for (const cu_address copy : copies_of(to))
-        store_halves(pointer(copy), value);
+        store_halves(pointer(copy), value, Access::weak);
+    if (counting())
+        count_multicast_store();
 }
 
 } // namespace shim

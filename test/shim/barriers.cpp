@@ -1,6 +1,7 @@
 // Barriers among a warp's lanes and a block's threads. As on a GPU, a thread that has ended counts as arrived.
 #include "entry.h"
 #include "grid.h"
+#include "links.h"
 #include "store_buffer.h"
 
 #include <algorithm>
@@ -10,8 +11,13 @@ namespace {
 
 void release(Block &block, std::vector<Thread *> &arrived) {
     const bool any = std::any_of(arrived.begin(), arrived.end(), [](const Thread *thread) { return thread->vote; });
+    Chain longest;
+    if (counting())
+        for (const Thread *thread : arrived)
+            longest.join(thread->chain);
     for (Thread *thread : arrived) {
         thread->vote = any;
+        thread->chain = longest;
         thread->sees_block_before = next_stamp();
         block.wake(*thread);
     }
@@ -54,8 +60,12 @@ bool release_lanes(Thread &waiter) {
     if (!agreed)
         return false;
     warp.waiting &= ~lanes;
+    Chain longest;
+    if (counting())
+        for_each_lane(waiter, lanes, [&](const Thread &lane) { longest.join(lane.chain); });
     for_each_lane(waiter, lanes, [&](Thread &lane) {
         lane.vote = any;
+        lane.chain = longest;
         lane.sees_warp_before = next_stamp();
         lane.block->wake(lane);
     });

@@ -1,6 +1,7 @@
 // The device thread: starts tasks, hands out SMs, and runs the resident blocks round by round.
 #include "entry.h"
 #include "grid.h"
+#include "links.h"
 #include "store_buffer.h"
 
 #include <list>
@@ -71,6 +72,8 @@ class Device {
         grids.remove_if([](const Grid &grid) {
             if (!kernel_fault && (grid.ended < grid.blocks || grid.buffered_stores > 0 || !grid.previous_done()))
                 return false;
+            if (counting())
+                count_end_of_kernel(grid);
             finish(*grid.task);
             schedule.progressed = true;
             return true;

@@ -5,6 +5,7 @@
 #include "shim_thread.h"
 #include "tasks.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -21,6 +22,7 @@ struct Grid {
     uint64_t blocks;
     uint64_t started = 0, triggered = 0, ended = 0;
     long buffered_stores = 0;
+    uint16_t crossings = 0; // the longest chain of any of its threads
 
     bool previous_done() const { return !task->overlapped || task->overlapped->done; }
 };
@@ -29,6 +31,19 @@ struct Warp {
     uint32_t live = 0, waiting = 0;
     uint64_t held_until = 0; // a round of the scheduler
     Stamp last_store = 0, fenced_before = 0;
+};
+
+// The link crossings that lie behind a thread, while they are counted.
+struct Chain {
+    uint16_t ordered = 0;      // before any access that it makes now
+    uint16_t loaded = 0;       // before the values that it holds, and so before its stores
+    uint16_t acknowledged = 0; // before a fence of system scope would end
+
+    // At a barrier.
+    void join(const Chain &other) {
+        ordered = std::max({ordered, other.ordered, other.loaded});
+        acknowledged = std::max(acknowledged, other.acknowledged);
+    }
 };
 
 struct Thread {
@@ -44,6 +59,7 @@ struct Thread {
     uint64_t polled = 0; // a hashed set of the addresses polled since it last found itself in a loop
     Stamp last_store = 0;
     Stamp sees_block_before = 0, sees_warp_before = 0; // what barriers have ordered before this thread
+    Chain chain;
 };
 
 struct alignas(128) SharedPiece {

@@ -55,7 +55,7 @@ std::shared_ptr<Memory> Memory::create(Kind kind, size_t bytes, int gpu) {
     const size_t stored = kind == Kind::device ? bytes : 0;
     if (stored > knobs().memory_bytes - bytes_in_use)
         return nullptr;
-    const int descriptor = memfd_create("simulated-gpu", MFD_CLOEXEC);
+    const int descriptor = memfd_create((file_prefix + std::to_string(getpid())).c_str(), MFD_CLOEXEC);
     if (descriptor < 0)
         return nullptr;
     bytes_in_use += stored;

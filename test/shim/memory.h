@@ -26,8 +26,9 @@ class Memory {
         size_t bytes;
         int gpu;
     };
-    static constexpr int host = -1;               // in place of a GPU
-    static constexpr size_t header_bytes = 65536; // the file's contents follow
+    static constexpr int host = -1;                         // in place of a GPU
+    static constexpr size_t header_bytes = 65536;           // the file's contents follow
+    static constexpr char file_prefix[] = "simulated-gpu-"; // and then the process that made it
 
     // Each gives null on failure.
     static std::shared_ptr<Memory> create(Kind kind, size_t bytes, int gpu);
@@ -76,6 +77,13 @@ cu_handle add_handle(const std::shared_ptr<Memory> &memory);
 
 // Changes whenever a region comes or goes, so that what a kernel looked up can be kept until then.
 extern std::atomic<uint64_t> regions_version;
+
+struct Home {
+    pid_t owner; // of GPU memory; else 0
+    bool on_host, is_shared;
+    uint64_t name; // of the byte, and the same in every process that maps it
+};
+Home home_of(cu_address address); // for the device thread
 
 // Address space that faults until it is mapped; 0 on failure.
 cu_address reserve(size_t bytes, size_t alignment);

@@ -51,6 +51,7 @@ shim_driver = shared_library(
     'accesses.cpp', 'allocations.cpp', 'barriers.cpp', 'block.cpp', 'conversions.cpp', 'device_thread.cpp',
     'devices.cpp', 'fiber.cpp', 'graphs.cpp', 'knobs.cpp', 'memory.cpp', 'modules.cpp', 'multicast.cpp', 'runtime.cpp',
     'store_buffer.cpp', 'streams.cpp', 'tasks.cpp', 'tensor_maps.cpp', 'virtual_memory.cpp', 'wgmma.cpp',
+    'arrivals.cpp', 'homes.cpp', 'links.cpp',
   ),
   link_whole: shim_kernels,
   # Fibers switch stacks behind the back of a shadow stack.

@@ -2,6 +2,7 @@
 #include "shim_ptx.h"
 
 #include "entry.h"
+#include "shim_links.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -94,6 +95,19 @@ ISOMEM_KERNEL(misaligned, 1, Litmus) {
     isomem_load_weak(reinterpret_cast<const isomem_vector *>(&arguments.shared->stale));
 }
 
+// Block 0 reads, writes and raises a flag, for which two warps of block 1 wait.
+ISOMEM_KERNEL(hand_over, threads, Litmus) {
+    Shared &shared = *arguments.shared;
+    if (blockIdx.x == 0) {
+        isomem_load_weak(&shared.data[0]);
+        isomem_load_weak(&shared.data[threadIdx.x]);
+        write_then_flag(shared, arguments.order);
+    } else {
+        while (!isomem_load_acquire_sys(&shared.flag)) {
+        }
+    }
+}
+
 CUmodule module;
 Shared *memory;
 
@@ -134,6 +148,29 @@ void test_residency() {
     EXPECT(launch("meet", 5, 1, {memory, {}, {}}) == CU_OK && memory->gave_up > 0);
 }
 
+// The reads overlap and take two crossings, the flag one, and its poll one. A fence waits for the data to go and
+// return.
+void test_counting() {
+    static uint64_t table[4096];
+    Shared *on_host = nullptr;
+    EXPECT(cudaMallocHost(&on_host, sizeof *on_host) == cudaSuccess);
+    for (const Order order : {Order::barrier, Order::system_fence}) {
+        *on_host = {};
+        shim::start_counting(table, sizeof table);
+        EXPECT(launch("hand_over", 2, threads, {on_host, order, {}}) == CU_OK);
+        const shim::LinkCounts counts = shim::stop_counting();
+        const shim::LinkUse &use = counts.pinned;
+        EXPECT(use.read == 32 * threads && use.reread == 16 * threads && use.written == 16 * threads);
+        EXPECT(use.signalled == 8 && use.polled_lines == 1 && use.most_waiting == 2);
+        EXPECT(counts.crossings == (order == Order::barrier ? 4 : 6));
+    }
+    shim::start_counting(table, sizeof table);
+    EXPECT(launch("hand_over", 2, threads, {memory, Order::system_fence, {}}) == CU_OK);
+    const shim::LinkCounts own = shim::stop_counting();
+    EXPECT(own.crossings == 0 && own.peers.empty() && own.pinned.read == 0);
+    EXPECT(cudaFreeHost(on_host) == cudaSuccess);
+}
+
 // The kernel refuses to copy from an address that would fault.
 bool readable(cu_address address) {
     int ends[2];
@@ -168,6 +205,7 @@ int main() {
         return EXIT_FAILURE;
     test_weak_memory();
     test_residency();
+    test_counting();
     test_virtual_memory();
     EXPECT(launch("misaligned", 1, 1, {memory, {}, {}}) == shim::MISALIGNED_ADDRESS); // last: it sticks
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -70,9 +70,11 @@ inline isomem_vector isomem_load_weak(const isomem_vector *from) {
 }
 inline isomem_vector isomem_load_streaming(const isomem_vector *from) { return isomem_load_weak(from); }
 inline void isomem_store_weak(isomem_vector *to, isomem_vector value) {
-    shim::store_halves(to, {value.low, value.high});
+    shim::store_halves(to, {value.low, value.high}, shim::Access::weak);
 }
-inline void isomem_store_relaxed_sys(isomem_vector *to, isomem_vector value) { isomem_store_weak(to, value); }
+inline void isomem_store_relaxed_sys(isomem_vector *to, isomem_vector value) {
+    shim::store_halves(to, {value.low, value.high}, shim::Access::strong);
+}
 inline void isomem_store_streaming(isomem_vector *to, isomem_vector value) { isomem_store_weak(to, value); }
 
 inline void isomem_discard_line(const isomem_vector *line) {

@@ -24,7 +24,7 @@ struct Halves {
 uint64_t load_word(const void *from, unsigned bytes);
 Halves load_halves(const void *from, Access access);
 void store_word(void *to, uint64_t value, unsigned bytes);
-void store_halves(void *to, Halves value);
+void store_halves(void *to, Halves value, Access access);
 void add(uint64_t *to, uint64_t value);
 uint32_t count(uint32_t *at, uint32_t last); // adds 1, or goes from `last` to 0; returns the old value
 uint64_t exchange(uint64_t *at, uint64_t value);
