@@ -1,6 +1,8 @@
 /* isomem-info: the version, the settings, this machine, and what stands in the way of a fast path. */
 #include "core/settings.h"
 #include "gpu/driver/driver.h"
+#include "gpu/driver/nvml.h"
+#include "info/beside.h"
 #include "info/job.h"
 #include <dlfcn.h>
 #include <errno.h>
@@ -177,6 +179,22 @@ static void print_peer_access(int count) {
     }
 }
 
+static void print_links(int count) {
+    puts("  Links (N: NVLink, S: PCIe switches, B: PCIe through a host bridge, ?: NVML does not say)");
+    for (int from = 0; from < count; from++) {
+        printf("  %5d ", from);
+        for (int to = 0; to < count; to++) {
+            char one[32] = "", other[32] = "";
+            struct isomem_gpu_pair pair;
+            ASK(cuDeviceGetPCIBusId, one, sizeof one, from);
+            ASK(cuDeviceGetPCIBusId, other, sizeof other, to);
+            const bool is_known = from != to && isomem_nvml_describe_pair(one, other, &pair);
+            printf(" %c", from == to ? '.' : !is_known ? '?' : pair.has_nvlink ? 'N' : pair.crosses_cpu ? 'B' : 'S');
+        }
+        putchar('\n');
+    }
+}
+
 static void print_gpus(hwloc_topology_t topology) {
     int count = 0, version = 0;
     puts("\nGPUs");
@@ -195,8 +213,10 @@ static void print_gpus(hwloc_topology_t topology) {
         obstacle("The driver is too old for kernels built with CUDA %s.", ISOMEM_CUDA_RELEASE);
     for (int gpu = 0; gpu < count; gpu++)
         print_gpu(topology, gpu);
-    if (count > 1)
+    if (count > 1) {
         print_peer_access(count);
+        print_links(count);
+    }
     if (!is_on_path("nvidia-cuda-mps-control"))
         obstacle("nvidia-cuda-mps-control is not on PATH, so PEs that share a GPU will take turns on it.");
 }
@@ -235,9 +255,20 @@ static int print_all(void) {
     return valid ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+/* argv[0] is "--check". */
+static _Noreturn void run_check(char **argv) {
+    char path[PATH_MAX] = "isomem-info-check";
+    argv[0] = "isomem-info";
+    if (!(errno = path_beside_self("isomem-info-check", path)))
+        execv(path, argv);
+    fail(path);
+}
+
 int main(int argc, char **argv) {
     if (argc == 1)
         return print_all();
+    if (strcmp(argv[1], "--check") == 0)
+        run_check(argv + 1);
     if (argc <= 3 && strcmp(argv[1], "--job") == 0)
         return print_job(argc == 3 ? argv[2] : "");
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
@@ -245,11 +276,13 @@ int main(int argc, char **argv) {
     const bool help = argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0);
     if (!help)
         fprintf(stderr, "%s: '%s' is no option\n", program, argv[argc - 1]);
-    fputs("Usage: isomem-info [--version | --job PID]\n\n"
+    fputs("Usage: isomem-info [--version | --job PID | --check [OPTIONS]]\n\n"
           "Prints the version, the settings, this machine's CPUs and GPUs, and what stands in the way of a fast path.\n"
           "Exits with 1 if a setting has a bad value.\n\n"
           "--job prints the recent collectives of a running job of yours, and which PEs are behind. PID is that of\n"
-          "any PE, or of the launcher.\n",
+          "any PE, or of the launcher.\n\n"
+          "--check, under isomem-run -np N, checks results and speed on this machine, and writes a report.\n"
+          "--check --help lists its options.\n",
           help ? stdout : stderr);
     return help ? EXIT_SUCCESS : 2;
 }

@@ -56,9 +56,23 @@ isomem_tune = executable(
 
 subdir('bench')
 isomem_bench = executable(
-  'isomem-bench', bench_gpu_sources,
-  link_whole: bench_objects,
+  'isomem-bench', bench_main,
+  link_whole: [bench_objects, bench_gpu],
   dependencies: [isomem_dep, bench_deps, have_cuda ? cudart_dep : []],
+  install: true,
+  install_rpath: '$ORIGIN' / install_paths.get('LIBDIR_FROM_BINDIR'),
+)
+
+# isomem-info --check runs it from its own folder.
+check_sources = []
+foreach name : ['budget', 'links', 'machine', 'main', 'report', 'results', 'rma', 'rounding', 'speed', 'trial', 'watchdog']
+  check_sources += files('info/check/@0@.c'.format(name))
+endforeach
+check_objects = static_library('check-objects', check_sources, dependencies: isomem_dep.partial_dependency(includes: true))
+isomem_info_check = executable(
+  'isomem-info-check',
+  link_whole: [check_objects, bench_objects, bench_gpu],
+  dependencies: [isomem_dep, bench_deps, dependency('threads'), have_cuda ? cudart_dep : []],
   install: true,
   install_rpath: '$ORIGIN' / install_paths.get('LIBDIR_FROM_BINDIR'),
 )

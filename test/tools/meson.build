@@ -15,14 +15,28 @@ foreach name : ['allreduce', 'alltoallv', 'moe_layer', 'nvshmem_ring', 'put_sign
 endforeach
 
 bench_on_shim = executable(
-  'bench-on-shim', on_shim['kernels'], on_shim['gpu'],
+  'bench-on-shim', bench_main, on_shim['kernels'], on_shim['gpu'],
   link_whole: bench_objects,
   include_directories: ['.', '../../tools/bench'],
   dependencies: [isomem_dep, shim_dep, bench_deps],
   kwargs: shim_code,
 )
+check_on_shim = executable(
+  'check-on-shim', on_shim['gpu'],
+  objects: bench_on_shim.extract_objects(on_shim['kernels']),
+  link_whole: [check_objects, bench_objects],
+  cpp_args: '-DSHIM_TIMES_KERNELS',
+  include_directories: ['.', '../../tools/bench'],
+  dependencies: [isomem_dep, shim_dep, bench_deps, dependency('threads')],
+  kwargs: shim_code,
+)
+check_faults = shared_module('check_faults', 'check_faults.c', dependencies: [isomem_dep, dependency('dl')])
 stalled_job = executable('stalled-job', 'stalled_job.cpp', dependencies: [isomem_dep, shim_dep], kwargs: shim_code)
-mock_nccl = shared_library('nccl', 'mock_nccl.c', dependencies: isomem_dep, soversion: '2')
+# It takes isomem from the program. A libnccl.so.2 that brings isomem along counts as isomem's own.
+mock_nccl = shared_library(
+  'nccl', 'mock_nccl.c',
+  dependencies: isomem_dep.partial_dependency(includes: true), override_options: 'b_lundef=false', soversion: '2',
+)
 mock_cublas = shared_library('cublas', 'mock_cublas.c', dependencies: isomem_dep, soversion: '13')
 faulty_calls = shared_module('faulty_calls', 'faulty_calls.c', 'faulty_fusions.c', dependencies: isomem_dep)
 
@@ -41,6 +55,10 @@ foreach name, needs : {
   'cc': [[libisomem], {}],
   'check': [[], {}],
   'info': [[isomem_info, shim_driver, stalled_job], shim_env],
+  'info_check': [
+    [isomem_info, isomem_info_check, check_on_shim, check_faults, faulty_calls, mock_nccl, libnccl],
+    {'ISOMEM_HAS_UCX': have_ucx.to_string()},
+  ],
   'run': [[libnccl], {}],
 }
   test(
@@ -49,7 +67,7 @@ foreach name, needs : {
     env: test_env + needs[1],
     depends: [lib_plugins, needs[0]],
     suite: 'tools',
-    timeout: 180,
+    timeout: name == 'info_check' ? 400 : 180,
   )
 endforeach
 

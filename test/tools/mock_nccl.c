@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { INVALID_ARGUMENT = 4, MAX_MESSAGES = 16 };
 /* What each communicator holds, for the benchmark to find. */
@@ -53,6 +54,11 @@ ISOMEM_EXPORT int ncclGetUniqueId(struct unique_id *id) {
 ISOMEM_EXPORT int ncclCommInitRank(void **communicator, int ranks, struct unique_id id, int rank) {
     const char *shared = getenv("NCCL_MULTI_RANK_GPU_ENABLE");
     fprintf(stderr, "mock NCCL: shared GPU %s\n", shared ? shared : "unset");
+    const char *fault = getenv("NCCL_FAULT"); /* on the last rank */
+    while (fault && strcmp(fault, "hang") == 0 && rank == ranks - 1)
+        pause();
+    if (fault && strcmp(fault, "error") == 0 && rank == ranks - 1)
+        return INVALID_ARGUMENT;
     struct communicator *made = &communicators[is_live(communicators)];
     if (is_live(made) || shmemx_shareable_malloc(&made->gpu_memory, GPU_BYTES) ||
         !(made->host_memory = malloc(HOST_BYTES)))

@@ -2,6 +2,7 @@
 #pragma once
 #include <cuda_runtime.h>
 #include <pshmem.h>
+#include <shim_control.h>
 
 #define SHIM_LAUNCHER(kernel, ...)                                                                                     \
     shim_launcher(                                                                                                     \
@@ -23,11 +24,22 @@ void atomicAdd(T *to, T value) {
     *to += value;
 }
 
+#ifdef SHIM_TIMES_KERNELS
+extern "C" int cuEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end);
+
+// Every kernel of the library lasts a millisecond, whatever its grid.
+inline cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
+    return static_cast<cudaError_t>(cuEventElapsedTime(ms, start, end));
+}
+[[maybe_unused]] static const bool kernel_time_is_set =
+    (shim::set_kernel_time([](const char *, unsigned, unsigned) { return 1.0; }), true);
+#else
 // Every interval lasts a millisecond, so that a test can tell what was done with it.
 inline cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t, cudaEvent_t) {
     *ms = 1;
     return cudaSuccess;
 }
+#endif
 
 struct cudaUUID_t {
     char bytes[16];

@@ -26,6 +26,10 @@ class Info(InFolder):
             self.assertIn(text, report)
         self.assertNotRegex(obstacles, "peer access|atomics|SHMEMX_|CPU only")
 
+    def test_the_kind_of_each_link(self):
+        self.assertIn("0  . N S S B\n", info(ISOMEM_SHIM_GPUS=5, ISOMEM_SHIM_NVLINK=2, ISOMEM_SHIM_SWITCH=4)[0])
+        self.assertIn("0  . ?\n", info(ISOMEM_SHIM_NVML=0)[0])
+
     def test_obstacles(self):
         for env, message in [
             ({"ISOMEM_SHIM_GPUS": 0}, "CPU only"),

@@ -3,8 +3,9 @@
 #include "nccl.h"
 #include <stdlib.h>
 
-/* The send counts, the receive counts and the receive offsets, where the buffers live. They last until the job ends. */
+/* The send counts, the receive counts and the receive offsets, where the buffers live. */
 static int64_t *arrays;
+static const struct bench_device *device_of_arrays;
 
 static bool is_even(const struct bench_case *c) { return c->options->operation != &bench_skewed_alltoallv; }
 static size_t elements(const struct bench_case *c) { return c->bytes / shmemx_dtype_size(c->dtype); }
@@ -38,8 +39,12 @@ static void fill_input(const struct bench_case *c, unsigned seed) {
     const size_t pes = (size_t)shmem_n_pes();
     const struct bench_pattern input = bench_input(c->dtype, BENCH_ANY_VALUES, seed, shmem_my_pe(), 0, elements(c));
     c->device->repeat(c->src, elements(c), &input);
-    if (!arrays)
+    if (device_of_arrays != c->device) {
+        if (device_of_arrays)
+            device_of_arrays->release(arrays, BENCH_ORDINARY);
         arrays = c->device->allocate(3 * pes * sizeof *arrays, BENCH_ORDINARY);
+        device_of_arrays = c->device;
+    }
     int64_t *counts = bench_calloc(pes, sizeof *counts);
     for (size_t pe = 0; pe < pes; pe++)
         counts[pe] = (int64_t)count_between(c, shmem_my_pe(), (int)pe);

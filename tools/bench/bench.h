@@ -1,4 +1,4 @@
-/* What the parts of isomem-bench share. A new operation is one bench_operation, listed in main.c. */
+/* What the parts of isomem-bench share. A new operation is one bench_operation, listed in options.c. */
 #pragma once
 #include "pattern.h"
 #include <shmemx.h>
@@ -42,7 +42,7 @@ struct bench_options {
     enum bench_where where;
     int calls; /* in one sample; 0 chooses by size */
     int warmup_calls;
-    int samples;
+    int samples; /* with 0, nothing is timed */
     bool check;
     bool graph;
     bool spaced;
@@ -50,6 +50,10 @@ struct bench_options {
     bool json;
     const char *json_path; /* null: standard output, in place of the table */
     const char *plot_path;
+};
+
+struct bench_buffer_pair {
+    char *src, *dest;
 };
 
 /* One call, ready to be made. */
@@ -75,6 +79,7 @@ struct bench_operation {
     /* An operation with a method of its own sets this in place of the functions from `plan` to `call`.
      * It runs after shmem_init, and returns the exit status. */
     int (*run)(const struct bench_options *);
+    const struct bench_fusion *fusion; /* for an operation of fused.h */
     bool reduces;
     bool has_root;
     bool has_in_place;
@@ -152,14 +157,16 @@ struct bench_report {
     uint64_t wrong;
 };
 
-/* main.c */
-extern const struct bench_operation *const bench_operations[]; /* ends with null */
+/* support.c */
+extern void (*bench_on_failure)(const char *message); /* if set, ends the job in bench_fail's place */
 void bench_fail(const char *format, ...) __attribute__((noreturn, format(printf, 1, 2)));
 void *bench_calloc(size_t count, size_t size);
 double bench_seconds(void);
 /* Reduces host values over all PEs, in place. */
 void bench_combine(void *values, size_t count, shmemx_dtype_t dtype, shmemx_op_t op);
 void bench_call(struct bench_case *, int times);
+
+/* report.c */
 /* Collective: opens the device and the peer, and checks that the output files can be written. */
 struct bench_report bench_open_report(const struct bench_options *options);
 /* Writes the files that were asked for, and closes the peer. Returns the exit status. */
@@ -169,6 +176,7 @@ void bench_write_file(const char *path, void (*write)(FILE *, const struct bench
                       const struct bench_report *report);
 
 /* options.c: prints and exits on --help and on a bad argument. */
+extern const struct bench_operation *const bench_operations[]; /* ends with null */
 void bench_parse(int argc, char **argv, struct bench_options *options);
 void bench_refuse(const char *format, ...) __attribute__((noreturn, format(printf, 1, 2)));
 extern const char *const bench_buffer_names[BENCH_BUFFER_KINDS];
@@ -179,6 +187,9 @@ const struct bench_device *bench_open_gpu(void);
 
 /* sweep.c */
 void bench_sweep(struct bench_report *report, FILE *table);
+enum { BENCH_GUARD_BYTES = 256 }; /* after a dest */
+/* Checks and times a planned case. It is not measured if isomem refuses it, which it does on every PE. */
+struct bench_timing bench_measure(struct bench_case *, struct bench_buffer_pair, enum bench_place, bool check);
 /* The median sample, each being the slowest PE's. */
 double bench_time_per_call(struct bench_case *);
 /* Collective. Combines each sample over the PEs by `op`, in place, and returns the median. */
@@ -216,6 +227,8 @@ extern const struct bench_operation bench_alltoall, bench_broadcast, bench_reduc
     bench_allreduce_group;
 extern const struct bench_operation bench_team_create, bench_host;
 extern const struct bench_operation bench_moe, bench_allreduce_rmsnorm;
+/* Checks and times a layer with the first of the options' tokens and types. */
+struct bench_timing bench_measure_moe(const struct bench_options *, const struct bench_device *);
 extern const struct bench_operation bench_gemm_allreduce, bench_allgather_gemm, bench_gemm_reduce_scatter;
 
 #ifdef __cplusplus

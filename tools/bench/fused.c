@@ -5,10 +5,6 @@
 
 enum { CHECKED_ROWS = 512, LARGEST_STEP = 61 };
 
-struct buffer_pair {
-    void *src, *dest;
-};
-
 size_t bench_row_step(size_t rows) {
     return rows / CHECKED_ROWS < LARGEST_STEP ? rows / CHECKED_ROWS | 1 : LARGEST_STEP;
 }
@@ -36,27 +32,24 @@ static void *allocate(const struct bench_device *device, size_t bytes, enum benc
     return bytes ? device->allocate(bytes, kind) : NULL;
 }
 
-/* False if isomem refuses the combination, which it does on every PE. */
-static bool measure(const struct bench_report *report, struct bench_fused_case *row, struct buffer_pair of_nccl,
-                    bool only_fused) {
-    const struct bench_device *device = report->device;
+bool bench_measure_fused(struct bench_fused_case *row, struct bench_buffer_pair of_nccl, bool only_fused) {
     struct bench_case *c = &row->c;
-    struct buffer_pair ours;
+    const struct bench_device *device = c->device;
+    const struct bench_fusion *fusion = c->options->operation->fusion;
+    struct bench_buffer_pair ours;
     ours.src = c->src = allocate(device, c->src_bytes, row->buffers);
     ours.dest = c->dest = allocate(device, c->dest_bytes, row->buffers);
     for (int i = 0; i < BENCH_LOCAL_BUFFERS; i++)
         row->local[i] = allocate(device, row->local_bytes[i], BENCH_ORDINARY);
 
-    const int code = report->fusion->columns[BENCH_FUSED].call(c);
+    const int code = fusion->columns[BENCH_FUSED].call(c);
     if (code && code != SHMEMX_ERROR_UNSUPPORTED && code != SHMEMX_ERROR_INVALID_ARGUMENT)
         bench_fail("%s", shmemx_last_error());
-    if (code && shmem_my_pe() == 0)
-        fprintf(stderr, "isomem-bench: %s\n", shmemx_last_error());
     for (enum bench_column column = only_fused ? BENCH_FUSED : 0; !code && column < BENCH_COLUMNS; column++) {
-        const struct buffer_pair pair = column == BENCH_WITH_NCCL ? of_nccl : ours;
+        const struct bench_buffer_pair pair = column == BENCH_WITH_NCCL ? of_nccl : ours;
         c->src = pair.src, c->dest = pair.dest;
-        if (column != BENCH_WITH_NCCL || report->options->peer)
-            measure_column(report->fusion, row, column);
+        if (column != BENCH_WITH_NCCL || c->options->peer)
+            measure_column(fusion, row, column);
     }
     bench_combine(&row->wrong, 1, SHMEMX_UINT64, SHMEMX_SUM);
 
@@ -82,34 +75,37 @@ static struct bench_fused_case plan_case(const struct bench_report *report, cons
 }
 
 /* NCCL's buffers last until it is closed, so one pair serves every row. */
-static struct buffer_pair allocate_for_nccl(const struct bench_fused_case *rows, size_t count) {
+static struct bench_buffer_pair allocate_for_nccl(const struct bench_fused_case *rows, size_t count) {
     size_t src_bytes = 1, dest_bytes = 1;
     for (const struct bench_fused_case *row = rows; row < rows + count; row++) {
         src_bytes = row->c.src_bytes > src_bytes ? row->c.src_bytes : src_bytes;
         dest_bytes = row->c.dest_bytes > dest_bytes ? row->c.dest_bytes : dest_bytes;
     }
     void *src = bench_nccl_allocate(src_bytes);
-    return (struct buffer_pair){src, bench_nccl_allocate(dest_bytes)};
+    return (struct bench_buffer_pair){src, bench_nccl_allocate(dest_bytes)};
 }
 
-int bench_run_fusion(struct bench_report *report, const struct bench_fusion *fusion, const struct bench_list *shapes,
-                     const struct bench_list *methods, bool only_fused) {
+int bench_run_fusion(struct bench_report *report, const struct bench_list *shapes, const struct bench_list *methods,
+                     bool only_fused) {
     const struct bench_options *options = report->options;
     const bool prints = shmem_my_pe() == 0 && (!options->json || options->json_path);
     const size_t combinations = options->blocks.length * methods->length * options->buffers.length *
                                 options->dtypes.length * (shapes->length / BENCH_DIMENSIONS);
     struct bench_fused_case *rows = bench_calloc(combinations, sizeof *rows);
-    report->fusion = fusion;
+    report->fusion = options->operation->fusion;
     report->own_rows = rows;
     for (size_t i = 0; i < combinations; i++)
         rows[i] = plan_case(report, shapes, methods, i);
-    const struct buffer_pair of_nccl = options->peer ? allocate_for_nccl(rows, combinations) : (struct buffer_pair){0};
+    const struct bench_buffer_pair of_nccl =
+        options->peer ? allocate_for_nccl(rows, combinations) : (struct bench_buffer_pair){0};
 
     if (prints)
         bench_print_fused_header(report);
     for (size_t i = 0; i < combinations; i++) {
         struct bench_fused_case row = rows[i];
-        if (!measure(report, &row, of_nccl, only_fused)) {
+        if (!bench_measure_fused(&row, of_nccl, only_fused)) {
+            if (shmem_my_pe() == 0)
+                fprintf(stderr, "isomem-bench: %s\n", shmemx_last_error());
             report->refused++;
             continue;
         }

@@ -45,8 +45,11 @@ struct bench_fusion {
 
 /* Collective. Checks, times and reports every combination, and closes the report. Returns the exit status.
  * `shapes` has BENCH_DIMENSIONS items for each shape. With `only_fused` the other columns stay empty. */
-int bench_run_fusion(struct bench_report *, const struct bench_fusion *, const struct bench_list *shapes,
-                     const struct bench_list *methods, bool only_fused);
+int bench_run_fusion(struct bench_report *, const struct bench_list *shapes, const struct bench_list *methods,
+                     bool only_fused);
+
+/* Collective. Checks and times one planned case. False if isomem refuses it, which it does on every PE. */
+bool bench_measure_fused(struct bench_fused_case *, struct bench_buffer_pair of_nccl, bool only_fused);
 
 /* How far apart the checked rows of a matrix are: 1, or for a tall one an odd step that still meets every tile. */
 size_t bench_row_step(size_t rows);

@@ -54,13 +54,13 @@ static shmemx_gemm_options_t options_of(const struct bench_fused_case *row) {
     return options;
 }
 
-static int run(const struct bench_options *options, const struct bench_fusion *fusion) {
+static int run(const struct bench_options *options) {
     struct bench_report report = bench_open_report(options);
     if (report.device->stream == SHMEMX_STREAM_HOST)
         bench_fail("%s needs a GPU on every PE and a build with nvcc; isomem-info tells what is missing",
                    options->operation->name);
     const bool with_blas = bench_cublas_open(report.device);
-    const int status = bench_run_fusion(&report, fusion, &options->shapes, &options->paths, !with_blas);
+    const int status = bench_run_fusion(&report, &options->shapes, &options->paths, !with_blas);
     bench_cublas_close();
     return status;
 }
@@ -83,8 +83,9 @@ static void fill_sum(const struct bench_fused_case *row, unsigned seed) {
 
 static uint64_t count_wrong_sums(const struct bench_fused_case *row, unsigned seed, size_t first, size_t rows) {
     struct bench_product *sum = bench_calloc(1, sizeof *sum);
-    for (int pe = 0; pe < shmem_n_pes(); pe++)
-        bench_add_product(sum, row->c.dtype, seed, pe, pe, row->shape[K]);
+    const size_t summed = row->shape[M] < BENCH_MATRIX_PERIOD ? row->shape[M] : BENCH_MATRIX_PERIOD;
+    bench_add_product(sum, row->c.dtype, seed, shmem_my_pe(), shmem_my_pe(), summed, row->shape[K]);
+    bench_combine(sum->at, summed * BENCH_MATRIX_PERIOD, SHMEMX_FLOAT64, SHMEMX_SUM);
     const uint64_t wrong = count_wrong_rows(row, row->c.dest, sum, first, rows);
     free(sum);
     return wrong;
@@ -134,25 +135,23 @@ static int allreduce_fused(struct bench_case *c) {
     return sum_fused(c, shmemx_gemm_allreduce_ex, bench_fused_case_of(c)->shape[M]);
 }
 
-static int run_allreduce(const struct bench_options *options) {
-    static const struct bench_fusion fusion = {
-        .dimensions = {"m", "n", "k"},
-        .method = "path",
-        .columns = {{"cuBLAS", "cublas_us", multiply_into_dest, false},
-                    {"+nccl", "cublas_nccl_us", allreduce_with_nccl, false},
-                    {"+allreduce", "cublas_allreduce_us", allreduce_unfused, false},
-                    {"fused(us)", "time_us", allreduce_fused, true}},
-        .plan = plan_allreduce,
-        .fill_input = fill_sum,
-        .count_wrong = check_allreduce,
-    };
-    return run(options, &fusion);
-}
+static const struct bench_fusion allreduce_fusion = {
+    .dimensions = {"m", "n", "k"},
+    .method = "path",
+    .columns = {{"cuBLAS", "cublas_us", multiply_into_dest, false},
+                {"+nccl", "cublas_nccl_us", allreduce_with_nccl, false},
+                {"+allreduce", "cublas_allreduce_us", allreduce_unfused, false},
+                {"fused(us)", "time_us", allreduce_fused, true}},
+    .plan = plan_allreduce,
+    .fill_input = fill_sum,
+    .count_wrong = check_allreduce,
+};
 
 const struct bench_operation bench_gemm_allreduce = {
     .name = "gemm-allreduce",
     .summary = "shmemx_gemm_allreduce, beside cuBLAS and an allreduce",
-    .run = run_allreduce,
+    .run = run,
+    .fusion = &allreduce_fusion,
     .half_precision = true,
     .default_shapes = SUMMED_SHAPES,
     .unused_flags = UNUSED_FLAGS,
@@ -192,25 +191,23 @@ static int scatter_fused(struct bench_case *c) {
     return sum_fused(c, shmemx_gemm_reduce_scatter_ex, m_per_pe(bench_fused_case_of(c)));
 }
 
-static int run_scatter(const struct bench_options *options) {
-    static const struct bench_fusion fusion = {
-        .dimensions = {"m", "n", "k"},
-        .method = "path",
-        .columns = {{"cuBLAS", "cublas_us", multiply_into_src, false},
-                    {"+nccl", "cublas_nccl_us", scatter_with_nccl, false},
-                    {"+scatter", "cublas_reduce_scatter_us", scatter_unfused, false},
-                    {"fused(us)", "time_us", scatter_fused, true}},
-        .plan = plan_scatter,
-        .fill_input = fill_sum,
-        .count_wrong = check_scatter,
-    };
-    return run(options, &fusion);
-}
+static const struct bench_fusion scatter_fusion = {
+    .dimensions = {"m", "n", "k"},
+    .method = "path",
+    .columns = {{"cuBLAS", "cublas_us", multiply_into_src, false},
+                {"+nccl", "cublas_nccl_us", scatter_with_nccl, false},
+                {"+scatter", "cublas_reduce_scatter_us", scatter_unfused, false},
+                {"fused(us)", "time_us", scatter_fused, true}},
+    .plan = plan_scatter,
+    .fill_input = fill_sum,
+    .count_wrong = check_scatter,
+};
 
 const struct bench_operation bench_gemm_reduce_scatter = {
     .name = "gemm-reduce-scatter",
     .summary = "shmemx_gemm_reduce_scatter, beside cuBLAS and a reduce-scatter",
-    .run = run_scatter,
+    .run = run,
+    .fusion = &scatter_fusion,
     .half_precision = true,
     .default_shapes = SUMMED_SHAPES,
     .unused_flags = UNUSED_FLAGS,
@@ -243,7 +240,7 @@ static uint64_t check_gather(const struct bench_fused_case *row, unsigned seed) 
         const struct bench_pattern a = bench_matrix(row->c.dtype, seed, pe, BENCH_MATRIX_A);
         wrong += row->c.device->count_wrong(gathered + first * row->shape[K], row->c.count, &a);
         struct bench_product *product = bench_calloc(1, sizeof *product);
-        bench_add_product(product, row->c.dtype, seed, pe, shmem_my_pe(), row->shape[K]);
+        bench_add_product(product, row->c.dtype, seed, pe, shmem_my_pe(), m_per_pe(row), row->shape[K]);
         wrong += count_wrong_rows(row, c + first * row->shape[N], product, 0, m_per_pe(row));
         free(product);
     }
@@ -276,25 +273,23 @@ static int gather_fused(struct bench_case *c) {
     return code;
 }
 
-static int run_gather(const struct bench_options *options) {
-    static const struct bench_fusion fusion = {
-        .dimensions = {"m", "n", "k"},
-        .method = "path",
-        .columns = {{"cuBLAS", "cublas_us", multiply_gathered, false},
-                    {"+nccl", "cublas_nccl_us", gather_with_nccl, false},
-                    {"+allgather", "cublas_allgather_us", gather_unfused, false},
-                    {"fused(us)", "time_us", gather_fused, true}},
-        .plan = plan_gather,
-        .fill_input = fill_gather,
-        .count_wrong = check_gather,
-    };
-    return run(options, &fusion);
-}
+static const struct bench_fusion gather_fusion = {
+    .dimensions = {"m", "n", "k"},
+    .method = "path",
+    .columns = {{"cuBLAS", "cublas_us", multiply_gathered, false},
+                {"+nccl", "cublas_nccl_us", gather_with_nccl, false},
+                {"+allgather", "cublas_allgather_us", gather_unfused, false},
+                {"fused(us)", "time_us", gather_fused, true}},
+    .plan = plan_gather,
+    .fill_input = fill_gather,
+    .count_wrong = check_gather,
+};
 
 const struct bench_operation bench_allgather_gemm = {
     .name = "allgather-gemm",
     .summary = "shmemx_allgather_gemm, beside an allgather and cuBLAS",
-    .run = run_gather,
+    .run = run,
+    .fusion = &gather_fusion,
     .half_precision = true,
     .default_shapes = "8192x768x4096,4096x1280x8192,4096x3584x8192",
     .unused_flags = UNUSED_FLAGS,

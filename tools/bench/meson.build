@@ -8,7 +8,6 @@ bench_sources = files(
   'gemm.c',
   'host.c',
   'json.c',
-  'main.c',
   'moe.c',
   'nccl.c',
   'norm.c',
@@ -17,13 +16,16 @@ bench_sources = files(
   'pattern.c',
   'plot.c',
   'products.c',
+  'report.c',
   'rooted.c',
   'sendrecv.c',
+  'support.c',
   'sweep.c',
   'table.c',
   'team.c',
   'whole.c',
 )
+bench_main = files('main.c')
 bench_deps = [dependency('dl'), cc.find_library('m')]
 bench_objects = static_library('bench-objects', bench_sources, dependencies: isomem_dep.partial_dependency(includes: true))
 
@@ -37,3 +39,7 @@ if have_cuda
     )
   endforeach
 endif
+bench_gpu = static_library(
+  'bench-gpu', bench_gpu_sources,
+  dependencies: [isomem_dep.partial_dependency(includes: true), have_cuda ? cuda_headers_dep : []],
+)

@@ -160,6 +160,12 @@ static void measure_row(const struct bench_options *options, const struct bench_
         device->release(arrays[i], BENCH_ORDINARY);
 }
 
+struct bench_timing bench_measure_moe(const struct bench_options *options, const struct bench_device *device) {
+    struct row row = {.tokens = (int)options->tokens.items[0], .dtype = (shmemx_dtype_t)options->dtypes.items[0]};
+    measure_row(options, device, &row);
+    return row.ours;
+}
+
 static void print_header(const struct bench_report *report) {
     const struct bench_options *options = report->options;
     bench_print_title(stdout, report);

@@ -1,5 +1,6 @@
 #include "nccl.h"
 #include <dlfcn.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,11 +18,19 @@ void bench_nccl_check(const char *call, int result) {
         bench_fail("%s: %s; NCCL_DEBUG=WARN tells more", call, bench_nccl.ncclGetErrorString(result));
 }
 
-static void find(void *library, const char *name, bool required, void *function) {
+static bool find(void *library, const char *name, void *function) {
     void *address = dlsym(library, name);
-    if (!address && required)
-        bench_fail("--compare: libnccl.so.2 has no %s", name);
     memcpy(function, &address, sizeof address);
+    return address;
+}
+
+static __attribute__((format(printf, 1, 2))) const char *describe(const char *format, ...) {
+    static char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    return text;
 }
 
 static void set_default(const char *name, const char *value) {
@@ -53,7 +62,7 @@ struct bench_nccl_id bench_nccl_share_id(void) {
     return id;
 }
 
-const char *bench_nccl_open(const struct bench_device *device, enum bench_peer peer) {
+const char *bench_nccl_load(const struct bench_device *device, enum bench_peer peer) {
     gpu = device;
     with_windows = peer == BENCH_NCCL_WINDOWS;
     if (gpu->sharers > 1)
@@ -61,23 +70,25 @@ const char *bench_nccl_open(const struct bench_device *device, enum bench_peer p
 
     void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
     if (!library)
-        bench_fail("--compare: %s; put NCCL's folder on LD_LIBRARY_PATH", dlerror());
-#define FIND(name, required, parameters) find(library, #name, required, &bench_nccl.name);
+        return describe("%s; put NCCL's folder on LD_LIBRARY_PATH", dlerror());
+    bench_nccl.is_isomem = dlsym(library, "shmemx_team_create"); /* which looks in the libraries that it needs too */
+#define FIND(name, required, parameters)                                                                               \
+    if (!find(library, #name, &bench_nccl.name) && (required))                                                         \
+        return "libnccl.so.2 has no " #name;
     BENCH_NCCL_CALLS(FIND)
     FIND(ncclGetErrorString, true, )
 
-    static char name[64];
     int version = 0;
     BENCH_NCCL_CALL(ncclGetVersion, &version);
-    snprintf(name, sizeof name, "NCCL %d.%d.%d%s", version / 10000, version / 100 % 100, version % 100,
-             with_windows ? " with windows" : "");
+    snprintf(bench_nccl.name, sizeof bench_nccl.name, "NCCL %d.%d.%d%s", version / 10000, version / 100 % 100,
+             version % 100, with_windows ? " with windows" : "");
     if (gpu->sharers > 1 && version < SEVERAL_RANKS_PER_GPU_SINCE)
-        bench_fail("--compare: %d PEs share a GPU, which needs NCCL 2.30 or later; found %s", gpu->sharers, name);
-    if (with_windows && !bench_nccl.ncclCommWindowRegister)
-        bench_fail("--compare nccl-windows needs NCCL 2.27 or later");
+        return describe("%d PEs share a GPU, which needs NCCL 2.30 or later; found %s", gpu->sharers, bench_nccl.name);
+    return with_windows && !bench_nccl.ncclCommWindowRegister ? "nccl-windows needs NCCL 2.27 or later" : NULL;
+}
 
+void bench_nccl_connect(void) {
     BENCH_NCCL_CALL(ncclCommInitRank, &bench_nccl.communicator, shmem_n_pes(), bench_nccl_share_id(), shmem_my_pe());
-    return name;
 }
 
 void *bench_nccl_allocate(size_t bytes) {

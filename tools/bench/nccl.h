@@ -40,12 +40,17 @@ struct bench_nccl {
 #undef BENCH_NCCL_FIELD
     const char *(*ncclGetErrorString)(int error);
     void *communicator;
+    char name[64];  /* such as "NCCL 2.32.3" */
+    bool is_isomem; /* the library is our own libnccl.so.2 */
 };
 
 extern struct bench_nccl bench_nccl;
 
-/* Collective. Returns a name with the version, such as "NCCL 2.32.3". */
-const char *bench_nccl_open(const struct bench_device *device, enum bench_peer peer);
+/* Returns null, or why NCCL cannot be used. */
+const char *bench_nccl_load(const struct bench_device *device, enum bench_peer peer);
+
+/* Collective. Makes the communicator. */
+void bench_nccl_connect(void);
 
 /* Collective. A new id, which PE 0 makes. */
 struct bench_nccl_id bench_nccl_share_id(void);

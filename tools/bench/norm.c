@@ -155,7 +155,7 @@ static int run(const struct bench_options *options) {
     if (shmem_team_split_2d(SHMEM_TEAM_WORLD, 1, NULL, 0, &this_pe_alone, NULL, 0, &all_pes))
         bench_fail("%s", shmemx_last_error());
     shmem_team_destroy(all_pes);
-    const int status = bench_run_fusion(&report, &fusion, &shapes, &options->algorithms, false);
+    const int status = bench_run_fusion(&report, &shapes, &options->algorithms, false);
     shmem_team_destroy(this_pe_alone);
     return status;
 }
@@ -164,6 +164,7 @@ const struct bench_operation bench_allreduce_rmsnorm = {
     .name = "allreduce-rmsnorm",
     .summary = "shmemx_allreduce_rmsnorm, beside an allreduce and a norm",
     .run = run,
+    .fusion = &fusion,
     .half_precision = true,
     .unused_flags = BENCH_SWEEP_FLAGS "--shapes --path --experts --topk ",
     .check_options = check_options,

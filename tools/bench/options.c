@@ -52,6 +52,27 @@ static const char help[] = "Sizes, in bytes, with an optional K, M or G:\n"
                            "      --json[=FILE]      JSON instead of the table, or in FILE beside it\n"
                            "      --plot FILE.svg    time and bandwidth by size\n";
 
+const struct bench_operation *const bench_operations[] = {
+    &bench_allreduce,
+    &bench_allgather,
+    &bench_reduce_scatter,
+    &bench_alltoallv,
+    &bench_skewed_alltoallv,
+    &bench_alltoall,
+    &bench_broadcast,
+    &bench_reduce,
+    &bench_sendrecv,
+    &bench_allreduce_group,
+    &bench_team_create,
+    &bench_moe,
+    &bench_allreduce_rmsnorm,
+    &bench_gemm_allreduce,
+    &bench_allgather_gemm,
+    &bench_gemm_reduce_scatter,
+    &bench_host,
+    NULL,
+};
+
 const char *const bench_buffer_names[BENCH_BUFFER_KINDS] = {"symmetric", "ordinary"};
 
 enum {

@@ -18,13 +18,13 @@ struct bench_pattern bench_matrix(shmemx_dtype_t dtype, unsigned seed, int pe, e
 }
 
 void bench_add_product(struct bench_product *sum, shmemx_dtype_t dtype, unsigned seed, int pe_of_a, int pe_of_b,
-                       size_t k) {
+                       size_t rows, size_t k) {
     int left[2 * PERIOD], right[2 * PERIOD];
     for (size_t i = 0; i < BENCH_LENGTH(left); i++) {
         left[i] = value_of(seed, pe_of_a, BENCH_MATRIX_A, i);
         right[i] = value_of(seed, pe_of_b, BENCH_MATRIX_B, i);
     }
-    for (size_t i = 0; i < PERIOD; i++)
+    for (size_t i = 0; i < PERIOD && i < rows; i++)
         for (size_t j = 0; j < PERIOD; j++) {
             const int *x = left + i * k % PERIOD, *y = right + j * k % PERIOD;
             int64_t product = 0;

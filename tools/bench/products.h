@@ -16,6 +16,7 @@ struct bench_product {
 /* A PE's a or b, in a 16-bit type. It stays valid until the next call. */
 struct bench_pattern bench_matrix(shmemx_dtype_t dtype, unsigned seed, int pe, enum bench_matrix which);
 
-/* Adds one PE's a times another's b transposed, rounded to the type. Both have rows of k elements. */
+/* Adds one PE's a times another's b transposed, rounded to the type. Both have rows of k elements. Only the first
+ * `rows` rows are worked out. */
 void bench_add_product(struct bench_product *sum, shmemx_dtype_t dtype, unsigned seed, int pe_of_a, int pe_of_b,
-                       size_t k);
+                       size_t rows, size_t k);

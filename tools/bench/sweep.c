@@ -4,18 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { GUARD_BYTES = 256, POISON = 0xa5, OVERHEAD_CALLS = 200 };
-
-struct buffer_pair {
-    char *src, *dest;
-};
+enum { POISON = 0xa5, OVERHEAD_CALLS = 200 };
 
 struct sweep {
     struct bench_report *report;
     FILE *table;
-    struct buffer_pair ours[BENCH_BUFFER_KINDS], peer;
-    unsigned seed;
+    struct bench_buffer_pair ours[BENCH_BUFFER_KINDS], peer;
 };
+
+static unsigned last_seed;
 
 static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 
@@ -32,16 +29,16 @@ static size_t dest_extent(const struct bench_case *c, enum bench_place place) {
 }
 
 /* Every check has inputs of its own, so that what an earlier call left behind cannot pass. */
-static void prepare_check(struct sweep *sweep, const struct bench_case *c, char *buffer, size_t extent) {
+static void prepare_check(const struct bench_case *c, char *buffer, size_t extent) {
     const struct bench_pattern filler = poison();
-    c->device->repeat(buffer, extent + GUARD_BYTES, &filler);
-    c->options->operation->fill_input(c, ++sweep->seed);
+    c->device->repeat(buffer, extent + BENCH_GUARD_BYTES, &filler);
+    c->options->operation->fill_input(c, ++last_seed);
 }
 
-static uint64_t finish_check(const struct sweep *sweep, const struct bench_case *c, const char *buffer, size_t extent) {
+static uint64_t finish_check(const struct bench_case *c, const char *buffer, size_t extent) {
     const struct bench_pattern filler = poison();
-    return c->options->operation->count_wrong(c, sweep->seed) +
-           c->device->count_wrong(buffer + extent, GUARD_BYTES, &filler);
+    return c->options->operation->count_wrong(c, last_seed) +
+           c->device->count_wrong(buffer + extent, BENCH_GUARD_BYTES, &filler);
 }
 
 static int compare_doubles(const void *a, const void *b) {
@@ -77,38 +74,45 @@ double bench_median(double *samples, size_t count, shmemx_op_t op) {
 
 double bench_time_per_call(struct bench_case *c) {
     double us[BENCH_MAX_SAMPLES];
+    if (!c->options->samples)
+        return 0;
     bench_call(c, c->options->warmup_calls);
     c->device->wait();
     (c->options->overhead ? time_on_host : c->device->time)(c, calls_per_sample(c), us);
     return bench_median(us, (size_t)c->options->samples, SHMEMX_MAX) / c->options->group_size;
 }
 
-/* Not measured if isomem refuses the combination, which it does on every PE. */
-static struct bench_timing measure(struct sweep *sweep, struct bench_case *c, struct buffer_pair pair,
-                                   enum bench_place place, bool check) {
+struct bench_timing bench_measure(struct bench_case *c, struct bench_buffer_pair pair, enum bench_place place,
+                                  bool check) {
     struct bench_timing timing = {.checked = check};
     const size_t extent = dest_extent(c, place);
     c->src = place == BENCH_IN_PLACE ? pair.dest + c->src_offset : pair.src;
     c->dest = place == BENCH_IN_PLACE ? pair.dest + c->dest_offset : pair.dest;
 
-    prepare_check(sweep, c, pair.dest, extent);
+    prepare_check(c, pair.dest, extent);
     const int code = c->call(c);
     if (code == SHMEMX_ERROR_UNSUPPORTED || code == SHMEMX_ERROR_INVALID_ARGUMENT)
         return timing;
     if (code != SHMEMX_SUCCESS)
         bench_fail("%s", shmemx_last_error());
     if (check)
-        timing.wrong = finish_check(sweep, c, pair.dest, extent);
+        timing.wrong = finish_check(c, pair.dest, extent);
 
     timing.us = bench_time_per_call(c);
     timing.measured = true;
 
     if (check) { /* again, for what many calls in a row or a graph may have broken */
-        prepare_check(sweep, c, pair.dest, extent);
+        prepare_check(c, pair.dest, extent);
         c->device->run_once(c);
-        timing.wrong += finish_check(sweep, c, pair.dest, extent);
+        timing.wrong += finish_check(c, pair.dest, extent);
         bench_combine(&timing.wrong, 1, SHMEMX_UINT64, SHMEMX_SUM);
     }
+    return timing;
+}
+
+static struct bench_timing measure(struct sweep *sweep, struct bench_case *c, struct bench_buffer_pair pair,
+                                   enum bench_place place, bool check) {
+    const struct bench_timing timing = bench_measure(c, pair, place, check);
     sweep->report->wrong += timing.wrong;
     return timing;
 }
@@ -206,7 +210,7 @@ static void allocate_buffers(struct sweep *sweep) {
     for (size_t i = 0; i < count_cases(options); i++) {
         const struct bench_case c = plan_case(sweep->report, i);
         src_bytes = larger(src_bytes, c.src_bytes);
-        dest_bytes = larger(dest_bytes, dest_extent(&c, BENCH_IN_PLACE) + GUARD_BYTES);
+        dest_bytes = larger(dest_bytes, dest_extent(&c, BENCH_IN_PLACE) + BENCH_GUARD_BYTES);
     }
     for (size_t i = 0; i < options->buffers.length; i++) {
         const enum bench_buffers kind = (enum bench_buffers)options->buffers.items[i];
