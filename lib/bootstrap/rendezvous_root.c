@@ -209,10 +209,13 @@ static void gather(struct root *root) {
             went_well(root, isomem_socket_move(&root->patience, root->sockets[rank], NULL, all + rank * bytes, bytes),
                       rank);
     }
+    /* The maker may end its process on what the records say, and the later ranks must have them too. */
+    atomic_fetch_add(&speaking, 1);
     pronounce_to_all(root, -1);
     for (int rank = 0; rank < nranks && !root->verdict.code; rank++)
         went_well(root, isomem_socket_move(&root->patience, root->sockets[rank], all, NULL, bytes * (size_t)nranks),
                   rank);
+    atomic_fetch_sub(&speaking, 1);
     free(all);
 }
 
