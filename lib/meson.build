@@ -91,3 +91,4 @@ foreach name : ['isomem-config.cmake', 'isomem-config-version.cmake']
     install_dir: get_option('libdir') / 'cmake/isomem',
   )
 endforeach
+subdir('nvshmem/home')

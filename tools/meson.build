@@ -34,6 +34,14 @@ foreach name, language : {'isomem-cc': 'c', 'isomem-c++': 'c++'}
   install_data(to_install, rename: name, install_dir: get_option('bindir'), install_mode: 'rwxr-xr-x')
 endforeach
 
+# OpenSHMEM's usual commands. Open MPI has the same names, so they are in a folder of their own.
+to_bindir = run_command(relative_path, prefix / get_option('libexecdir') / 'isomem', prefix / get_option('bindir'), check: true)
+foreach name, command : {
+  'oshcc': 'isomem-cc', 'oshc++': 'isomem-c++', 'oshcxx': 'isomem-c++', 'oshCC': 'isomem-c++', 'oshrun': 'isomem-run',
+}
+  install_symlink(name, pointing_to: to_bindir.stdout().strip() / command, install_dir: get_option('libexecdir') / 'isomem')
+endforeach
+
 isomem_info = executable(
   'isomem-info', 'isomem-info.c', 'info/job.c', 'info/journals.c',
   c_args: [

@@ -35,6 +35,7 @@ need_to_test() {
     need_to_build
     need python3 have python3
     need cmake have cmake
+    need make have make
 }
 
 want_network() {

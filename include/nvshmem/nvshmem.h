@@ -4,12 +4,20 @@
 
 /* NVSHMEM programs count on these being included. */
 #if defined __has_include && !defined __CUDACC_RTC__
+#include <assert.h>
+#include <stdio.h>
 #if __has_include(<cuda_runtime.h>)
 #include <cuda_runtime.h>
 #endif
-#ifdef __CUDACC__
+#if __has_include(<cuda.h>) && defined CUDART_VERSION
+#include <cuda.h>
+#ifdef __cplusplus
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#endif
+#endif
+#ifdef __CUDACC__
+#include <cooperative_groups.h>
 #endif
 #endif
 
@@ -30,6 +38,13 @@ typedef shmem_team_t nvshmem_team_t;
 #define NVSHMEM_CMP_GE SHMEM_CMP_GE
 #define NVSHMEM_SIGNAL_SET SHMEM_SIGNAL_SET
 #define NVSHMEM_SIGNAL_ADD SHMEM_SIGNAL_ADD
+
+/* The release of NVSHMEM whose interface this is. Programs test it for the calls that they may use. */
+#define NVSHMEM_VENDOR_MAJOR_VERSION 3
+#define NVSHMEM_VENDOR_MINOR_VERSION 4
+#define NVSHMEM_VENDOR_PATCH_VERSION 5
+#define NVSHMEM_VENDOR_VERSION                                                                                         \
+    (NVSHMEM_VENDOR_MAJOR_VERSION * 10000 + NVSHMEM_VENDOR_MINOR_VERSION * 100 + NVSHMEM_VENDOR_PATCH_VERSION)
 
 #ifndef __CUDACC_RTC__
 #include "nvshmem_library.h"

@@ -10,9 +10,28 @@ ISOMEM_NVSHMEM_DUAL void *nvshmemx_mc_ptr(nvshmem_team_t team, const void *ptr) 
     return (void *)0;
 }
 
+ISOMEM_NVSHMEM_DUAL void nvshmemx_vendor_get_version_info(int *major, int *minor, int *patch) {
+    *major = NVSHMEM_VENDOR_MAJOR_VERSION;
+    *minor = NVSHMEM_VENDOR_MINOR_VERSION;
+    *patch = NVSHMEM_VENDOR_PATCH_VERSION;
+}
+
+/* A call may also return one of isomem's other codes. */
+#define NVSHMEMX_SUCCESS SHMEMX_SUCCESS
+#define NVSHMEMX_ERROR_INVALID_VALUE SHMEMX_ERROR_INVALID_ARGUMENT
+#define NVSHMEMX_ERROR_OUT_OF_MEMORY SHMEMX_ERROR_OUT_OF_MEMORY
+#define NVSHMEMX_ERROR_NOT_SUPPORTED SHMEMX_ERROR_UNSUPPORTED
+#define NVSHMEMX_ERROR_SYMMETRY SHMEMX_ERROR_MISMATCH
+#define NVSHMEMX_ERROR_GPU_NOT_SELECTED SHMEMX_ERROR_NO_GPU
+#define NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED SHMEMX_ERROR_CUDA
+#define NVSHMEMX_ERROR_INTERNAL SHMEMX_ERROR_SYSTEM
+
 #ifndef __CUDACC_RTC__
 
-#define NVSHMEMX_SUCCESS SHMEMX_SUCCESS
+/* Takes printf's arguments. */
+#define NVSHMEMI_ERROR_PRINT(...)                                                                                      \
+    ((void)fprintf(stderr, "%s:%d: error: ", __FILE__, __LINE__), (void)fprintf(stderr, __VA_ARGS__),                  \
+     (void)fputc('\n', stderr))
 
 #define NVSHMEMX_INIT_WITH_MPI_COMM 2u
 #define NVSHMEMX_INIT_WITH_SHMEM 4u /* isomem is the OpenSHMEM library too */
@@ -102,6 +121,15 @@ static inline int nvshmemx_cumodule_init(CUmodule module) {
 /* The library keeps nothing of a module. */
 static inline int nvshmemx_cumodule_finalize(CUmodule module) {
     (void)module;
+    return NVSHMEMX_SUCCESS;
+}
+
+static inline int nvshmemx_culibrary_init(CUlibrary library) {
+    return shmemx_internal_nvshmem_report(shmemx_culibrary_init(library));
+}
+
+static inline int nvshmemx_culibrary_finalize(CUlibrary library) {
+    (void)library;
     return NVSHMEMX_SUCCESS;
 }
 

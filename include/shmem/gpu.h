@@ -11,6 +11,7 @@ extern "C" {
 /* CUDA's own definitions, repeated so that its headers are not needed. */
 typedef struct CUstream_st *cudaStream_t;
 typedef struct CUmod_st *CUmodule;
+typedef struct CUlib_st *CUlibrary;
 
 /* Attaches the GPU: maps the heap, reserves scratch and loads the kernels. Every PE calls it, and every PE gets the
  * same code. A second call does nothing. */
@@ -62,6 +63,7 @@ ISOMEM_EXPORT void shmemx_signal_op(uint64_t *sig_addr, uint64_t signal, int sig
 
 /* Lets a module built at run time, as by NVRTC, make device calls until shmem_finalize. The GPU must be attached. */
 ISOMEM_EXPORT int shmemx_cumodule_init(CUmodule module);
+ISOMEM_EXPORT int shmemx_culibrary_init(CUlibrary library);
 
 #ifdef __cplusplus
 }

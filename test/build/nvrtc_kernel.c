@@ -74,6 +74,15 @@ static void run(int option_count, char **given) {
     REQUIRE(cuModuleGetFunction_found(&kernel, module, "exchange_kernel") == CUDA_SUCCESS);
     REQUIRE(shmemx_cumodule_init(module) == SHMEMX_SUCCESS);
     check_exchange(launch);
+
+    CUlibrary library;
+    FIND_IN_DRIVER(cuLibraryLoadData);
+    FIND_IN_DRIVER(cuLibraryGetModule);
+    REQUIRE(cuLibraryLoadData_found(&library, cubin, NULL, NULL, 0, NULL, NULL, 0) == CUDA_SUCCESS);
+    REQUIRE(shmemx_culibrary_init(library) == SHMEMX_SUCCESS);
+    REQUIRE(cuLibraryGetModule_found(&module, library) == CUDA_SUCCESS);
+    REQUIRE(cuModuleGetFunction_found(&kernel, module, "exchange_kernel") == CUDA_SUCCESS);
+    check_exchange(launch);
     free(cubin);
     shmem_finalize();
 }

@@ -1,6 +1,7 @@
 """Programs built outside the checkout, against a copy that was installed and then moved."""
 
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -78,6 +79,14 @@ class Installed(InFolder):
         self.here("mpicc", *build, *self.pkg_config())
         self.here(self.tools / "isomem-cc", *shlex.split(self.here("mpicc", "--showme:compile")), "-c", *build)
 
+    def test_openshmems_commands(self):
+        path = {"PATH": f"{self.prefix / 'libexec/isomem'}:{os.environ['PATH']}"}
+        for build in "oshcc -DWITH_MPI sum.c", "oshc++ -arch=sm_90 -DWITH_MPI -x c++ sum.c", "oshcc sum.c":
+            self.assertEqual(self.here("sh", "-c", f"{build} -o sum && oshrun -np 3 ./sum", env=path), "sum 6\n")
+            libraries = self.here("ldd", "sum")
+            self.assertIn(str(self.prefix), libraries)
+            self.assertEqual("libmpi" in libraries, "MPI" in build)
+
     def test_commands(self):
         self.assertIn(
             "Example GPU", self.here(self.tools / "isomem-tune", "--show", SOURCE / "test/tune/version-1.txt")
@@ -110,6 +119,19 @@ class Installed(InFolder):
             self.here(self.tools / "isomem-cc", "put_signal.o", "-Wl,-z,now", "-o", "put_signal")
             self.assertIn(str(self.prefix), self.here("ldd", "put_signal"))
             self.assertIn("BIND_NOW", self.here("readelf", "-d", "put_signal"))
+
+        def test_an_nvshmem_project_needs_only_the_folder(self):
+            shutil.copytree(SOURCE / "test/build/nvshmem_user", self.folder, dirs_exist_ok=True)
+            home = next(self.prefix.rglob("nvshmrun")).parent.parent
+            toolkit = re.search(r"TOP=(.*)", run(NVCC, "--dryrun", "-c", "ring.cu", cwd=self.folder).stderr)[1]
+            settings = [f"NVSHMEM_HOME={home}", f"NVCC={NVCC}", f"CUDA_HOME={toolkit}"]
+            self.here("make", *settings)
+            self.here("cmake", "-G", "Ninja", "-B", "out", *(f"-D{setting}" for setting in settings))
+            self.here("cmake", "--build", "out")
+            for program, env in ("./ring", {"LD_LIBRARY_PATH": home / "lib"}), ("out/ring", {}):
+                result = run(home / "bin/nvshmrun", "-np", "2", program, cwd=self.folder, env=env)
+                self.assertEqual(result.stdout, "3.4.5 on 2 PEs\n")
+                self.assertIn("refused with no buffer", result.stderr)
 
     if "ISOMEM_NVRTC_KERNEL" in os.environ:
 

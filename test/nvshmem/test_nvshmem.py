@@ -32,7 +32,7 @@ class Headers(unittest.TestCase):
     def test_nvshmems_libraries_are_left_out(self):
         libraries = ["-lnvshmem_host", "-lnvshmem_device", "-lnvshmem", "-lm"]
         command = run(BUILD / "tools/isomem-cc", "--showme", "a.c", *libraries, "--nvshmem").stdout
-        self.assertEqual(re.findall(r" -l(\w+)", command), ["m", "isomem"])
+        self.assertEqual(re.findall(r" -l(\w+)", command), ["m", "isomem", "mpi"])
 
 
 class UniqueId(unittest.TestCase):

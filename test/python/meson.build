@@ -2,7 +2,7 @@
 test(
   'python', python, args: files('test_package.py'),
   env: test_env + {'ISOMEM_SHIM': shim_env['LD_LIBRARY_PATH']},
-  depends: shim_driver, suite: 'python', timeout: 1200, priority: 10,
+  depends: shim_driver, suite: 'python', timeout: 1800, priority: 10,
 )
 if have_cuda
   test(

@@ -72,6 +72,12 @@ int cuModuleGetFunction(cu_function *function, CUmodule module, const char *name
     return CU_OK;
 }
 
+// The shim loads no libraries.
+int cuLibraryGetModule(CUmodule *, CUlibrary) {
+    SHIM_ENTER(context);
+    return INVALID_HANDLE;
+}
+
 int cuModuleGetGlobal_v2(cu_address *, size_t *, CUmodule module, const char *) {
     SHIM_ENTER(context);
     const std::lock_guard<std::mutex> lock(catalogue().mutex);

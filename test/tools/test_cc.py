@@ -50,6 +50,10 @@ class Wrappers(InFolder):
         self.assertEqual(architectures("-arch=sm_89", "a.cu"), ["-arch=sm_89"])
         self.assertNotEqual(architectures("a.cu"), [])
 
+    def test_a_host_file_takes_nvccs_architectures(self):
+        flags = ["-arch=sm_90", "-gencode", "arch=compute_80,code=sm_80", "-c", "a.cpp", "-o", "-arch=odd"]
+        self.assertEqual([word for word in self.command(CXX, *flags) if word in flags], flags[3:])
+
     def test_a_missing_compiler_is_named(self):
         result = run(CC, "a.cu", env={"ISOMEM_NVCC": self.folder / "absent"}, status=127)
         self.assertIn("absent was not found", result.stderr)

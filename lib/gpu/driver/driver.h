@@ -200,6 +200,7 @@ struct cu_launch {
     X(cuEventDestroy, _v2, (cu_event event))                                                                           \
     X(cuModuleLoadData, , (CUmodule * module, const void *image))                                                      \
     X(cuModuleGetFunction, , (cu_function * function, CUmodule module, const char *name))                              \
+    X(cuLibraryGetModule, , (CUmodule * module, CUlibrary library))                                                    \
     X(cuModuleGetGlobal, _v2, (cu_address * address, size_t * bytes, CUmodule module, const char *name))               \
     X(cuFuncGetAttribute, , (int *value, int attribute, cu_function function))                                         \
     X(cuFuncSetAttribute, , (cu_function function, int attribute, int value))                                          \

@@ -135,3 +135,17 @@ int shmemx_cumodule_init(CUmodule module) {
     isomem_device_leave(previous);
     return code;
 }
+
+int shmemx_culibrary_init(CUlibrary library) {
+    CUmodule module = NULL;
+    int code = isomem_require_gpu(&isomem_job, __func__);
+    if (code)
+        return code;
+    if (!library)
+        return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, __func__, "library is null");
+    cu_context previous = isomem_device_enter();
+    if (!(code = ISOMEM_CUDA(__func__, cuLibraryGetModule, &module, library)))
+        code = fill_module(__func__, module);
+    isomem_device_leave(previous);
+    return code;
+}
