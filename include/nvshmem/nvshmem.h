@@ -60,8 +60,42 @@ typedef shmem_team_t nvshmem_team_t;
 #define NVSHMEM_THREAD_SERIALIZED SHMEM_THREAD_SERIALIZED
 #define NVSHMEM_THREAD_MULTIPLE SHMEM_THREAD_MULTIPLE
 
-typedef shmem_team_config_t nvshmem_team_config_t;
+typedef uint64_t nvshmemx_team_uniqueid_t;
+
+/* It begins as a shmem_team_config_t does. */
+typedef struct {
+    int num_contexts;
+    nvshmemx_team_uniqueid_t uniqueid;
+} nvshmem_team_config_t;
+
+/* clang-format off */
+#define NVSHMEM_TEAM_CONFIG_INITIALIZER {0, 0}
+/* clang-format on */
 #define NVSHMEM_TEAM_NUM_CONTEXTS SHMEM_TEAM_NUM_CONTEXTS
+#define NVSHMEM_TEAM_CONFIG_MASK_NUM_CONTEXTS SHMEM_TEAM_NUM_CONTEXTS
+#define NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID 2L
+
+/* A split needs no id. */
+static inline int nvshmem_team_split_strided(nvshmem_team_t parent_team, int start, int stride, int size,
+                                             const nvshmem_team_config_t *config, long config_mask,
+                                             nvshmem_team_t *new_team) {
+    return shmem_team_split_strided(parent_team, start, stride, size, (const shmem_team_config_t *)config,
+                                    config_mask & ~NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID, new_team);
+}
+
+static inline int nvshmem_team_split_2d(nvshmem_team_t parent_team, int xrange,
+                                        const nvshmem_team_config_t *xaxis_config, long xaxis_mask,
+                                        nvshmem_team_t *xaxis_team, const nvshmem_team_config_t *yaxis_config,
+                                        long yaxis_mask, nvshmem_team_t *yaxis_team) {
+    return shmem_team_split_2d(parent_team, xrange, (const shmem_team_config_t *)xaxis_config,
+                               xaxis_mask & ~NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID, xaxis_team,
+                               (const shmem_team_config_t *)yaxis_config,
+                               yaxis_mask & ~NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID, yaxis_team);
+}
+
+static inline int nvshmem_team_get_config(nvshmem_team_t team, long config_mask, nvshmem_team_config_t *config) {
+    return shmem_team_get_config(team, config_mask & ~NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID, (shmem_team_config_t *)config);
+}
 
 /* A failure ends the process, with its message. */
 static inline void nvshmem_init(void) {

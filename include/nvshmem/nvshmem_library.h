@@ -15,6 +15,9 @@ extern "C" {
  * every PE has chosen its own, and otherwise by a later call. */
 ISOMEM_EXPORT int shmemx_internal_nvshmem_init(const char *call, void *mpi_comm, const void *id, int rank, int nranks);
 ISOMEM_EXPORT int shmemx_internal_nvshmem_make_id(void *id);
+ISOMEM_EXPORT int shmemx_internal_nvshmem_make_team_id(uint64_t *id);
+ISOMEM_EXPORT int shmemx_internal_nvshmem_team_init(shmem_team_t *team, uint64_t id, int num_contexts, int npes,
+                                                    int rank);
 
 /* 0 before start-up, 1 after it, and 2 once the GPU is attached. */
 ISOMEM_EXPORT int shmemx_internal_nvshmem_stage(void);

@@ -100,6 +100,25 @@ static inline int nvshmemx_init_attr(unsigned int flags, nvshmemx_init_attr_t *a
 #define nvshmemx_hostlib_init_attr nvshmemx_init_attr
 #define nvshmemx_hostlib_finalize shmem_finalize
 
+/* Any PE calls it, and gives the id to the team's members by any means. An id makes one team. */
+static inline int nvshmemx_team_get_uniqueid(nvshmemx_team_uniqueid_t *uniqueid) {
+    return shmemx_internal_nvshmem_make_team_id(uniqueid);
+}
+
+/* Only the members call it. */
+static inline int nvshmemx_team_init(nvshmem_team_t *team, nvshmem_team_config_t *config, long config_mask, int npes,
+                                     int pe_idx_in_team) {
+    if (team)
+        *team = NVSHMEM_TEAM_INVALID;
+    if (!team || !config || !(config_mask & NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID))
+        return shmemx_internal_nvshmem_refuse(__func__, team && config
+                                                            ? "config_mask lacks NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID"
+                                                            : "team or config is null");
+    return shmemx_internal_nvshmem_team_init(team, config->uniqueid,
+                                             config_mask & NVSHMEM_TEAM_NUM_CONTEXTS ? config->num_contexts : 0, npes,
+                                             pe_idx_in_team);
+}
+
 static inline int nvshmemx_init_status(void) { return shmemx_internal_nvshmem_stage(); }
 
 static inline int isomem_nvshmem_attach(void) { return shmemx_internal_nvshmem_report(shmemx_gpu_init()); }

@@ -54,7 +54,7 @@ def standard() -> list[str]:
         *joined(STANDARD_AMO, "_atomic_", ["compare_swap", "inc", "fetch_inc", "add", "fetch_add"]),
         *joined(BITWISE_AMO, "_atomic_", ["", "fetch_"], ["and", "or", "xor"]),
         *joined(WAIT, ["_wait_until", "_test"], ["", *joined(["_all", "_any", "_some"], ["", "_vector"])]),
-        *joined("team_", ["my_pe", "n_pes", "translate_pe", "get_config", "split_strided", "split_2d", "destroy"]),
+        *joined("team_", ["my_pe", "n_pes", "translate_pe", "destroy"]),
         *["my_pe", "n_pes", "ptr", "team_sync", "fence", "quiet", "signal_wait_until", "global_exit", "free"],
         *["finalize", "query_thread", "info_get_version", "info_get_name"],
     ]

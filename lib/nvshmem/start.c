@@ -6,6 +6,7 @@
 #include "gpu/driver/device.h"
 #include "runtime/attach.h"
 #include "runtime/init.h"
+#include "teams.h"
 #include <nvshmem/nvshmem_library.h>
 #include <stdlib.h>
 
@@ -57,14 +58,18 @@ int shmemx_internal_nvshmem_init(const char *call, void *mpi_comm, const void *i
     int code = isomem_init(call, isomem_job.initialized ? 0 : flags, &attr, false);
     if (!code) {
         size_heap();
+        isomem_nvshmem_prepare_team_ids();
         code = attach_if_chosen(call);
     }
     return shmemx_internal_nvshmem_report(code);
 }
 
+int isomem_nvshmem_make_id(const char *call, void *id) {
+    return isomem_unique_id_make(call, "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "NVSHMEM_BOOTSTRAP_UID_SOCK_FAMILY", id);
+}
+
 int shmemx_internal_nvshmem_make_id(void *id) {
-    return shmemx_internal_nvshmem_report(isomem_unique_id_make(
-        "nvshmemx_get_uniqueid", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "NVSHMEM_BOOTSTRAP_UID_SOCK_FAMILY", id));
+    return shmemx_internal_nvshmem_report(isomem_nvshmem_make_id("nvshmemx_get_uniqueid", id));
 }
 
 /* A collective must not hold up the stream of the host's puts, which another thread may need to let it finish. */

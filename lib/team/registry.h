@@ -29,6 +29,9 @@ int isomem_team_adopt_error(struct isomem_team *team, const char *call);
 /* Tells the other members of a team that stands alone that this PE makes no more calls on it. */
 void isomem_team_depart(struct isomem_team *team);
 
+/* Makes a team of those PEs of the world that hold a unique id, with no help from the others. */
+int isomem_team_join(const char *call, const shmemx_init_attr_t *attr, int num_contexts, shmem_team_t *handle);
+
 int isomem_read_team_config(const char *call, const shmem_team_config_t *config, long mask, int *num_contexts);
 
 /* "1,2,3", cut short with "..." if it does not fit. */

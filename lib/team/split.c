@@ -1,4 +1,5 @@
 /* Making teams of the PEs of others, and destroying them. */
+#include "bootstrap/rendezvous.h"
 #include "control_area.h"
 #include "core/api.h"
 #include "embedding.h"
@@ -234,6 +235,63 @@ int shmemx_team_from_pes(shmem_team_t parent, const int *pes, int npes, shmem_te
         return code;
     code = compare_lists(found, &signature, pes, npes);
     return code ? code : create_handle(found, &signature, &(struct selection){.size = npes, .list = pes}, 0, team);
+}
+
+struct member {
+    int pe; /* -1 if it has no room for another team */
+    struct offer offer;
+};
+
+static int check_members(const char *call, const struct member *members, int count) {
+    for (int rank = 0; rank < count; rank++) {
+        if (members[rank].pe < 0)
+            return isomem_fail(SHMEMX_ERROR_OUT_OF_MEMORY, call, "rank %d has no room for another team", rank);
+        for (int earlier = 0; earlier < rank; earlier++)
+            if (members[earlier].pe == members[rank].pe)
+                return isomem_fail(INVALID, call, "ranks %d and %d are both PE %d", earlier, rank, members[rank].pe);
+    }
+    return SHMEMX_SUCCESS;
+}
+
+/* A PE that has no team still comes, so that the others hear why. */
+static int meet_members(const char *call, const shmemx_init_attr_t *attr, struct isomem_team *team) {
+    struct isomem_rendezvous meeting;
+    struct member mine = {-1, {0}}, *members = calloc((size_t)attr->nranks, sizeof *members);
+    if (!members)
+        return isomem_out_of_memory(call);
+    if (team)
+        mine = (struct member){isomem_job.my_pe, make_offer(team)};
+    int code = isomem_rendezvous_open(&meeting, call, attr, isomem_job.timeout);
+    if (!code) {
+        code = isomem_rendezvous_allgather(&meeting, call, &mine, members, sizeof mine);
+        isomem_rendezvous_close(&meeting);
+    }
+    code = code ? code : check_members(call, members, attr->nranks);
+    for (int rank = 0; rank < attr->nranks && !code; rank++)
+        take_offer(team, rank, members[rank].pe, &members[rank].offer);
+    free(members);
+    return code;
+}
+
+int isomem_team_join(const char *call, const shmemx_init_attr_t *attr, int num_contexts, shmem_team_t *handle) {
+    if (attr->nranks < 1 || attr->nranks > isomem_job.n_pes || attr->rank < 0 || attr->rank >= attr->nranks)
+        return isomem_fail(INVALID, call, "this PE is to be number %d of %d, allowed a team of 1..%d PEs", attr->rank,
+                           attr->nranks, isomem_job.n_pes);
+    struct isomem_team *team = isomem_team_reserve(&isomem_job, call, attr->nranks, false);
+    int code = meet_members(call, attr, team);
+    if (code && team)
+        isomem_team_close(team);
+    if (code || !team)
+        return code;
+    team->my_rank = attr->rank;
+    team->num_contexts = num_contexts;
+    isomem_team_open(team);
+    isomem_team_inherit(team, isomem_team_world());
+    if ((code = isomem_team_hooks->create(team, call)))
+        destroy(team);
+    else
+        *handle = team->handle;
+    return code;
 }
 
 struct choice {

@@ -82,6 +82,28 @@ static void use_gpu_memory() {
     nvshmem_free(source);
 }
 
+// The id's maker stays out, and the others join in reverse.
+static void join_a_team_by_its_id() {
+    nvshmem_team_config_t config = NVSHMEM_TEAM_CONFIG_INITIALIZER;
+    nvshmem_team_t team = NVSHMEM_TEAM_INVALID, part = NVSHMEM_TEAM_INVALID;
+    int *values = static_cast<int *>(nvshmem_calloc(2, sizeof(int)));
+    const long mask = NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID;
+    REQUIRE(nvshmemx_team_init(&team, &config, mask, 1, 0) == NVSHMEMX_ERROR_INVALID_VALUE);
+    REQUIRE(me != 0 || !nvshmemx_team_get_uniqueid(&config.uniqueid));
+    REQUIRE(!MPI_Allreduce(MPI_IN_PLACE, &config.uniqueid, 1, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD));
+    if (me != 0) {
+        REQUIRE(nvshmemx_team_init(&team, &config, mask, pes + 1, 0) == NVSHMEMX_ERROR_INVALID_VALUE);
+        REQUIRE(!nvshmemx_team_init(&team, &config, mask, pes - 1, pes - 1 - me));
+        REQUIRE(nvshmem_team_translate_pe(team, 0, NVSHMEM_TEAM_WORLD) == pes - 1);
+        nvshmem_int_p(values, me, me);
+        REQUIRE(!nvshmem_int_sum_reduce(team, values + 1, values, 1) && read(values, 2)[1] == pes * (pes - 1) / 2);
+        REQUIRE(!nvshmem_team_split_strided(team, 0, 1, pes - 1, &config, mask, &part));
+        nvshmem_team_destroy(part);
+        nvshmem_team_destroy(team);
+    }
+    nvshmem_free(values);
+}
+
 // The GPU has been chosen by now, and is attached at once.
 static void start_from_an_id(const char *size) {
     nvshmemx_uniqueid_t id = NVSHMEMX_UNIQUEID_INITIALIZER;
@@ -99,8 +121,10 @@ int main() {
     REQUIRE(!MPI_Init(nullptr, nullptr));
     start_in_two_stages();
     use_gpu_memory();
+    join_a_team_by_its_id();
     nvshmem_finalize();
     start_from_an_id("1.5g");
+    join_a_team_by_its_id();
     REQUIRE(nvshmem_malloc(size_t{1536} << 20) && nvshmem_malloc(1) && !nvshmem_malloc(size_t{512} << 20));
     nvshmem_finalize();
     return MPI_Finalize();
