@@ -93,9 +93,15 @@ static inline int nvshmem_team_split_2d(nvshmem_team_t parent_team, int xrange,
                                yaxis_mask & ~NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID, yaxis_team);
 }
 
-static inline int nvshmem_team_get_config(nvshmem_team_t team, long config_mask, nvshmem_team_config_t *config) {
+static inline int isomem_nvshmem_masked_config(nvshmem_team_t team, long config_mask, nvshmem_team_config_t *config) {
     return shmem_team_get_config(team, config_mask & ~NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID, (shmem_team_config_t *)config);
 }
+
+/* NVSHMEM's manual has a mask before the config, and its header has none. */
+#define isomem_nvshmem_whole_config(team, config) isomem_nvshmem_masked_config(team, NVSHMEM_TEAM_NUM_CONTEXTS, config)
+#define ISOMEM_NVSHMEM_FOURTH(first, second, third, fourth, ...) fourth
+#define nvshmem_team_get_config(...)                                                                                   \
+    ISOMEM_NVSHMEM_FOURTH(__VA_ARGS__, isomem_nvshmem_masked_config, isomem_nvshmem_whole_config, )(__VA_ARGS__)
 
 /* A failure ends the process, with its message. */
 static inline void nvshmem_init(void) {

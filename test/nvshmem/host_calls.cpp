@@ -98,6 +98,9 @@ static void join_a_team_by_its_id() {
         nvshmem_int_p(values, me, me);
         REQUIRE(!nvshmem_int_sum_reduce(team, values + 1, values, 1) && read(values, 2)[1] == pes * (pes - 1) / 2);
         REQUIRE(!nvshmem_team_split_strided(team, 0, 1, pes - 1, &config, mask, &part));
+        config.num_contexts = 7;
+        REQUIRE(!nvshmem_team_get_config(part, 0, &config) && config.num_contexts == 7);
+        REQUIRE(!nvshmem_team_get_config(part, &config) && config.num_contexts == 0);
         nvshmem_team_destroy(part);
         nvshmem_team_destroy(team);
     }
