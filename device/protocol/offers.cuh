@@ -37,7 +37,10 @@ ISOMEM_DEVICE bool isomem_swap_offers(isomem_call &call, const char *src, const 
         }
         const int64_t distance = (int64_t)(offer.high << 40 | (offer.low & half) << 16) >> 16;
         char *address = distance ? isomem_peer(team, isomem_displace((char *)team.header, distance), i / 2) : nullptr;
-        (i % 2 ? offered.dest : offered.src)[i / 2] = address;
+        if (i % 2)
+            offered.dest[i / 2] = address;
+        else
+            offered.src[i / 2] = address;
         is_lacking |= i % 2 && !address;
     }
     return isomem_all_well(call, block) && !block.any(is_lacking);

@@ -12,7 +12,18 @@ from . import _operators as _operators  # which defines them
 from . import functional
 from ._moe import Dispatcher, Router
 
-__all__ = ["Dispatcher", "Router", "empty", "empty_shareable", "functional", "fuse_norms", "mem_pool", "register", "team_of", "zeros"]
+__all__ = [
+    "Dispatcher",
+    "Router",
+    "empty",
+    "empty_shareable",
+    "functional",
+    "fuse_norms",
+    "mem_pool",
+    "register",
+    "team_of",
+    "zeros",
+]
 
 _teams: WeakKeyDictionary[Any, Team] = WeakKeyDictionary()  # by process group
 
