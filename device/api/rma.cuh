@@ -1,5 +1,6 @@
-// Puts and gets. The remote address is in the GPU heap; the local one may be global, shared or local memory.
-// Ordering: on return a put's source may be reused and a get's data is there. A put is delivered after shmem_quiet, a
+// Puts and gets. The remote address is in the GPU heap, or any global memory if the PE is the caller's own. The local
+// one may be global, shared or local memory. Ordering: on return a put's source may be reused and a get's data is
+// there. A put is delivered after shmem_quiet, a
 //   barrier or, within a machine, the end of the kernel; the data of a put with a signal is delivered before its
 //   signal.
 #ifndef ISOMEM_DEVICE_API_RMA_CUH

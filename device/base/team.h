@@ -55,7 +55,8 @@ struct isomem_team_counters {
                             have not ended */
     uint64_t asked_host; /* the last tick at which a waiting thread read host memory */
     uint64_t verdict;    /* of the last vote */
-    uint64_t unused[4];
+    int64_t multicast;   /* from an address of the team's memory to its multicast address; 0 unless all have one */
+    uint64_t unused[3];
     /* A cache line of their own, since they are busy. Each is back at 0 when a call ends. */
     uint32_t tickets;  /* tiles handed out */
     uint32_t finished; /* blocks that have finished their part */

@@ -83,6 +83,9 @@ ISOMEM_DEVICE void isomem_store_weak(isomem_vector *to, isomem_vector value) {
     asm volatile("st.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(value.low), "l"(value.high) : "memory");
 }
 
+// As against shared or local memory.
+ISOMEM_DEVICE bool isomem_is_global(const void *address) { return __isGlobal(address); }
+
 // Weak accesses that the L2 cache drops first, which leaves it to the scratch.
 ISOMEM_DEVICE isomem_vector isomem_load_streaming(const isomem_vector *from) {
     isomem_vector value;

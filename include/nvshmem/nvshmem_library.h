@@ -35,6 +35,8 @@ ISOMEM_EXPORT int shmemx_internal_nvshmem_complete(const char *call, int code, s
 
 ISOMEM_EXPORT int shmemx_internal_nvshmem_register(void *address, size_t bytes);
 ISOMEM_EXPORT int shmemx_internal_nvshmem_unregister(void *address, int all);
+ISOMEM_EXPORT void *shmemx_internal_nvshmem_register_symmetric(void *address, size_t bytes);
+ISOMEM_EXPORT void *shmemx_internal_nvshmem_multicast(shmem_team_t team, const void *address);
 
 #ifdef __cplusplus
 }

@@ -4,10 +4,20 @@
 
 #include "nvshmem.h"
 
-/* NVSHMEM too gives null where there is no multicast. */
+#ifdef ISOMEM_DEVICE_PASS
+ISOMEM_DEVICE void *isomem_nvshmem_multicast(nvshmem_team_t team, const void *ptr) {
+    const int pes = shmem_team_n_pes(team);
+    if (pes <= 0 || pes != isomem_state.world.size || !isomem_in_heap(ptr, 0))
+        return nullptr;
+    const int64_t window = isomem_state.world.counters->multicast;
+    return window ? (void *)isomem_displace(ptr, window) : nullptr;
+}
+#endif
+
+/* Null unless the team has all PEs, and the memory has a multicast address. NVSHMEM too gives null where it has none.
+ */
 ISOMEM_NVSHMEM_DUAL void *nvshmemx_mc_ptr(nvshmem_team_t team, const void *ptr) {
-    (void)team, (void)ptr;
-    return (void *)0;
+    return ISOMEM_NVSHMEM_EITHER(isomem_nvshmem_multicast(team, ptr), shmemx_internal_nvshmem_multicast(team, ptr));
 }
 
 ISOMEM_NVSHMEM_DUAL void nvshmemx_vendor_get_version_info(int *major, int *minor, int *patch) {
@@ -158,6 +168,18 @@ static inline int nvshmemx_buffer_register(void *addr, size_t length) {
 }
 static inline int nvshmemx_buffer_unregister(void *addr) { return shmemx_internal_nvshmem_unregister(addr, 0); }
 static inline void nvshmemx_buffer_unregister_all(void) { (void)shmemx_internal_nvshmem_unregister(NULL, 1); }
+
+/* Every PE calls it, each with a whole mapping of the same size, of memory that cuMemCreate has made with a POSIX file
+ * descriptor as its handle type. Gives a symmetric address of that memory, or null. */
+static inline void *nvshmemx_buffer_register_symmetric(void *user_buffer, size_t size, int flags) {
+    (void)flags; /* NVSHMEM defines none */
+    return shmemx_internal_nvshmem_register_symmetric(user_buffer, size);
+}
+
+static inline int nvshmemx_buffer_unregister_symmetric(void *mmap_ptr, size_t size) {
+    (void)size;
+    return shmemx_internal_nvshmem_report(shmemx_team_deregister(NVSHMEM_TEAM_WORLD, mmap_ptr));
+}
 
 #ifdef ISOMEM_SHMEM_LAUNCH_H /* CUDA's runtime header is there */
 static inline int nvshmemx_collective_launch(const void *func, dim3 gridDims, dim3 blockDims, void **args,

@@ -148,3 +148,11 @@ int isomem_check_on_pe(const char *call, const char *name, const void *address, 
     return isomem_check_buffer(call, isomem_team_world(), NULL,
                                (struct isomem_buffer){name, address, bytes, alignment, &alone}, NULL);
 }
+
+int isomem_check_target(const char *call, cudaStream_t stream, const char *name, const void *address, size_t bytes,
+                        size_t alignment, int pe) {
+    if (pe != isomem_job.my_pe)
+        return isomem_check_on_pe(call, name, address, bytes, alignment, pe);
+    return isomem_check_buffer(call, isomem_team_world(), stream,
+                               (struct isomem_buffer){name, address, bytes, alignment, NULL}, NULL);
+}

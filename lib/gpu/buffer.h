@@ -32,6 +32,10 @@ int isomem_check_buffer(const char *call, const struct isomem_team *team, cudaSt
 /* For `bytes` of the GPU heap that a PE of the world must have. */
 int isomem_check_on_pe(const char *call, const char *name, const void *address, size_t bytes, size_t alignment, int pe);
 
+/* The same for the far side of a put or get, which on the caller's own PE may be any device memory. */
+int isomem_check_target(const char *call, cudaStream_t stream, const char *name, const void *address, size_t bytes,
+                        size_t alignment, int pe);
+
 /* Whether it is memory of a GPU, which the CPU cannot read. False while no GPU is attached. */
 bool isomem_is_device_memory(const void *address);
 

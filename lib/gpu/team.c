@@ -134,7 +134,8 @@ int isomem_gpu_team_reset(struct isomem_team *team, const char *call) {
                                                   .started = first & ISOMEM_MOST_STARTED,
                                                   .eager_blocks = first,
                                                   .barriers = first,
-                                                  .remote_steps = view->page->answered};
+                                                  .remote_steps = view->page->answered,
+                                                  .multicast = isomem_multicast_window(gpu->scratch)};
     uint64_t signatures[2 * ISOMEM_MAX_GPU_PES * ISOMEM_SIGNATURE_WORDS];
     for (size_t i = 0; i < sizeof signatures / sizeof *signatures; i++)
         signatures[i] = (first - 1) << 32;

@@ -1,5 +1,5 @@
 # What the headers of include/nvshmem need from the library, and the list of names that they include.
-lib_sources += files('buffers.c', 'start.c', 'teams.c')
+lib_sources += files('buffers.c', 'start.c', 'symmetric.c', 'teams.c')
 configure_file(
   output: 'nvshmem_names.h', input: 'names.py', command: [find_program('python3'), '@INPUT@'], capture: true,
   install_dir: header_dir / 'nvshmem',

@@ -65,7 +65,7 @@ static void follow_network(const char *call, int pe) {
 }
 
 int isomem_gpu_put(const char *call, void *dest, const void *source, size_t bytes, int pe) {
-    const int code = isomem_check_on_pe(call, "dest", dest, bytes, 1, pe);
+    const int code = isomem_check_target(call, NULL, "dest", dest, bytes, 1, pe);
     if (code || !bytes)
         return code;
     follow_network(call, pe);
@@ -74,7 +74,7 @@ int isomem_gpu_put(const char *call, void *dest, const void *source, size_t byte
 }
 
 int isomem_gpu_get(const char *call, void *dest, const void *source, size_t bytes, int pe) {
-    const int code = isomem_check_on_pe(call, "source", source, bytes, 1, pe);
+    const int code = isomem_check_target(call, NULL, "source", source, bytes, 1, pe);
     if (code || !bytes)
         return code;
     return isomem_gpu_maps(&isomem_job, pe) ? copy(call, dest, isomem_gpu_peer(source, pe), bytes)

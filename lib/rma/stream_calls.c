@@ -37,7 +37,7 @@ static int check_side(const char *call, const struct isomem_transfer_arguments *
         return isomem_fail(INVALID, call, "%s has %zu elements at a stride of %td, which overflows", argument,
                            (size_t)a->count, stride);
     const char *lowest = first ? isomem_strided_start(first, stride, bytes, a->size) : NULL;
-    return dest == a->puts ? isomem_check_on_pe(call, argument, lowest, bytes, isomem_alignment(a->size), pe)
+    return dest == a->puts ? isomem_check_target(call, stream, argument, lowest, bytes, isomem_alignment(a->size), pe)
                            : check_local(call, stream, argument, lowest, bytes, a->size);
 }
 
@@ -137,7 +137,7 @@ static __attribute__((noinline)) int put_value(const char *call, void *dest, con
                                                cudaStream_t stream) {
     struct isomem_team *world = NULL;
     int code = start(call, pe, stream, &world);
-    if (!code && !(code = isomem_check_on_pe(call, "dest", dest, size, isomem_alignment(size), pe))) {
+    if (!code && !(code = isomem_check_target(call, stream, "dest", dest, size, isomem_alignment(size), pe))) {
         struct isomem_transfer_arguments a = {.to = isomem_gpu_maps(&isomem_job, pe) ? isomem_gpu_peer(dest, pe) : dest,
                                               .count = 1,
                                               .size = size,
@@ -168,7 +168,7 @@ static __attribute__((noinline)) void get_value(const char *call, void *value, c
                                                 cudaStream_t stream) {
     struct isomem_team *world = NULL;
     int code = start(call, pe, stream, &world);
-    if (!code && !(code = isomem_check_on_pe(call, "source", source, size, isomem_alignment(size), pe))) {
+    if (!code && !(code = isomem_check_target(call, stream, "source", source, size, isomem_alignment(size), pe))) {
         cu_context previous = isomem_device_enter();
         code = read_in_stream(call, value, source, size, pe, stream);
         isomem_device_leave(previous);

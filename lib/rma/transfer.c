@@ -1,6 +1,7 @@
 #include "transfer.h"
 
 #include "core/error.h"
+#include "gpu/buffer.h"
 #include "gpu_heap.h"
 #include "net/one_sided.h"
 #include <stdlib.h>
@@ -13,6 +14,10 @@ static struct isomem_remote_address remote_range(const char *call, const char *a
     return (struct isomem_remote_address){pe, false, isomem_remote_location(call, argument, address, bytes, 1, pe)};
 }
 
+static bool is_on_gpu(const void *target, int pe) {
+    return isomem_gpu_owns(target) || (pe == isomem_job.my_pe && isomem_is_device_memory(target));
+}
+
 /* These two take whatever a copy to or from mapped host memory cannot do. */
 static __attribute__((noinline)) void put_unmapped(const char *call, void *dest, const void *source, size_t bytes,
                                                    int pe, bool blocking) {
@@ -20,7 +25,7 @@ static __attribute__((noinline)) void put_unmapped(const char *call, void *dest,
     if (bytes == 0)
         return;
     isomem_require_pointer(call, "source", source);
-    if (isomem_gpu_owns(dest))
+    if (is_on_gpu(dest, pe))
         isomem_or_fatal(isomem_gpu_put(call, dest, source, bytes, pe));
     else if (is_gpu_buffer(source))
         isomem_or_fatal(isomem_gpu_put_remote(call, remote_range(call, "dest", dest, bytes, pe), source, bytes));
@@ -37,7 +42,7 @@ static __attribute__((noinline)) void get_unmapped(const char *call, void *dest,
     const void *constant = isomem_peer_source(source, bytes, pe);
     if (constant)
         memcpy(dest, constant, bytes);
-    else if (isomem_gpu_owns(source))
+    else if (is_on_gpu(source, pe))
         isomem_or_fatal(isomem_gpu_get(call, dest, source, bytes, pe));
     else if (is_gpu_buffer(dest))
         isomem_or_fatal(isomem_gpu_get_remote(call, dest, remote_range(call, "source", source, bytes, pe), bytes));

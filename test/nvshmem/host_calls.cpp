@@ -1,11 +1,15 @@
-// What an NVSHMEM program does on the host, after start-up through MPI. It runs on the shim and on a GPU.
+// What an NVSHMEM program does, mostly on the host, after start-up through MPI. It runs on the shim and on a GPU.
 #define OMPI_SKIP_MPICXX
+#include "gpu/driver/driver.h"
+#include "kernels.h"
+#include <dlfcn.h>
 #include <mpi.h>
 #include <nvshmem.h>
 #include <nvshmemx.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <vector>
 
 #define REQUIRE(condition)                                                                                             \
@@ -82,6 +86,59 @@ static void use_gpu_memory() {
     nvshmem_free(source);
 }
 
+static void reach_own_ordinary_memory() {
+    std::vector<int> numbers(16);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    int *values = nullptr;
+    uint64_t *signal = static_cast<uint64_t *>(nvshmem_calloc(1, sizeof *signal));
+    REQUIRE(cudaMalloc(&values, 16 * sizeof(int)) == cudaSuccess);
+    nvshmem_int_put(values, numbers.data(), 16, me);
+    move_within_own_pe(values, signal);
+    REQUIRE(read(values, 8) == std::vector<int>({70, 9, 10, 11, 12, 13, 14, 15}) && nvshmem_signal_fetch(signal) == 5);
+    REQUIRE(!nvshmemx_int_put_on_stream(values, values + 8, 2, me, nullptr) && read(values, 1)[0] == 8);
+    REQUIRE(nvshmem_int_g(values + 2, me) == 10);
+    REQUIRE(cudaFree(values) == cudaSuccess);
+    nvshmem_free(signal);
+}
+
+static void use_multicast() {
+    int *values = static_cast<int *>(nvshmem_calloc(8, sizeof(int)));
+    void **found = static_cast<void **>(nvshmem_calloc(1, sizeof(void *))), *in_kernel = nullptr;
+    void *const address = nvshmemx_mc_ptr(NVSHMEM_TEAM_WORLD, values + 4);
+    REQUIRE((address || !std::getenv("ISOMEM_SHIM_MULTICAST")) && !nvshmemx_mc_ptr(NVSHMEM_TEAM_WORLD, &me));
+    store_by_multicast(values + 4, 9, found);
+    REQUIRE(cudaMemcpy(&in_kernel, found, sizeof in_kernel, cudaMemcpyDefault) == cudaSuccess && in_kernel == address);
+    nvshmem_barrier_all();
+    REQUIRE(read(values, 8)[3] == 0 && read(values, 8)[7] == (address ? 9 : 0));
+    nvshmem_free(found);
+    nvshmem_free(values);
+}
+
+#define DRIVER(name) reinterpret_cast<decltype(isomem_driver::name)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))
+
+static void register_own_memory() {
+    constexpr size_t bytes = 4 << 20;
+    const cu_allocation kind = {
+        CU_ALLOCATION_PINNED, CU_HANDLE_POSIX_FD, {CU_LOCATION_DEVICE, shmemx_gpu_device()}, nullptr, 0, 0, {}};
+    const cu_access access = {kind.location, CU_ACCESS_READ_WRITE};
+    cu_handle memory = 0;
+    cu_address address = 0;
+    REQUIRE(!DRIVER(cuMemCreate)(&memory, bytes, &kind, 0) && !DRIVER(cuMemAddressReserve)(&address, bytes, 0, 0, 0));
+    REQUIRE(!DRIVER(cuMemMap)(address, bytes, 0, memory, 0) && !DRIVER(cuMemSetAccess)(address, bytes, &access, 1));
+    int *own = reinterpret_cast<int *>(address); // NOLINT(performance-no-int-to-ptr): the driver's type for pointers
+    REQUIRE(!nvshmemx_buffer_register_symmetric(me ? own : &me, bytes, 0));
+    REQUIRE(!nvshmemx_buffer_register_symmetric(own, bytes / 2, 0));
+    int *symmetric = static_cast<int *>(nvshmemx_buffer_register_symmetric(own, bytes, 0));
+    REQUIRE(symmetric);
+    nvshmem_int_p(symmetric + 5, 100 + me, (me + 1) % pes);
+    nvshmem_barrier_all();
+    REQUIRE(!nvshmemx_buffer_unregister_symmetric(symmetric, bytes) &&
+            nvshmemx_buffer_unregister_symmetric(symmetric, bytes));
+    REQUIRE(read(own, 6)[5] == 100 + (me + pes - 1) % pes);
+    REQUIRE(!DRIVER(cuMemUnmap)(address, bytes) && !DRIVER(cuMemRelease)(memory) &&
+            !DRIVER(cuMemAddressFree)(address, bytes));
+}
+
 // The id's maker stays out, and the others join in reverse.
 static void join_a_team_by_its_id() {
     nvshmem_team_config_t config = NVSHMEM_TEAM_CONFIG_INITIALIZER;
@@ -124,6 +181,9 @@ int main() {
     REQUIRE(!MPI_Init(nullptr, nullptr));
     start_in_two_stages();
     use_gpu_memory();
+    reach_own_ordinary_memory();
+    use_multicast();
+    register_own_memory();
     join_a_team_by_its_id();
     nvshmem_finalize();
     start_from_an_id("1.5g");

@@ -17,12 +17,16 @@ namespace {
     fault(INVALID_ADDRESS_SPACE, "an instruction for global memory was given local or shared memory");
 }
 
-inline void check_address(const void *at, unsigned bytes) {
+inline bool is_in_global_space(const void *at) {
     const Thread &thread = *schedule.running;
     bool global = at && !thread.fiber->owns(at);
     for (const auto &[key, pieces] : thread.block->shared)
         global = global && address_of(at) - address_of(pieces.data()) >= pieces.size() * sizeof(SharedPiece);
-    if (!global || (address_of(at) & (bytes - 1)) != 0)
+    return global;
+}
+
+inline void check_address(const void *at, unsigned bytes) {
+    if (!is_in_global_space(at) || (address_of(at) & (bytes - 1)) != 0)
         refuse_address(at, bytes);
 }
 
@@ -123,6 +127,8 @@ float widen_bf16(uint16_t bits) {
 }
 
 } // namespace
+
+bool is_global(const void *at) { return is_in_global_space(at); }
 
 uint64_t load_word(const void *from, unsigned bytes) {
     check_address(from, bytes);

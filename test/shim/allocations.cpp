@@ -154,6 +154,16 @@ int cuMemHostGetDevicePointer_v2(cu_address *on_device, void *address, unsigned 
     return CU_OK;
 }
 
+int cuMemGetAddressRange_v2(cu_address *start, size_t *bytes, cu_address address) {
+    SHIM_ENTER(context);
+    const std::lock_guard<std::mutex> lock(memory_mutex);
+    const Region *region = region_at(address);
+    if (!region)
+        return NOT_FOUND;
+    *start = region->start, *bytes = region->bytes;
+    return CU_OK;
+}
+
 int cuPointerGetAttributes(unsigned count, int *attributes, void **values, cu_address address) {
     SHIM_ENTER(driver);
     const std::lock_guard<std::mutex> lock(memory_mutex);

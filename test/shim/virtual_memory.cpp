@@ -130,6 +130,16 @@ int cuMemCreate(cu_handle *handle, size_t bytes, const cu_allocation *kind, uint
     return CU_OK;
 }
 
+// The driver gives the handle that was mapped, and counts the reference. Here each reference is a handle.
+int cuMemRetainAllocationHandle(cu_handle *handle, void *address) {
+    SHIM_ENTER_VMM();
+    const Region *region = region_at(address_of(address));
+    if (!region || region->kind != Region::Kind::mapped || !region->memory)
+        return INVALID_VALUE;
+    *handle = add_handle(region->memory);
+    return CU_OK;
+}
+
 int cuMemRelease(cu_handle handle) {
     SHIM_ENTER_VMM();
     if (tables().handles.erase(handle) == 0)

@@ -173,6 +173,8 @@ struct cu_launch {
     X(cuMemAddressReserve, , (cu_address * address, size_t bytes, size_t alignment, cu_address hint, uint64_t flags))  \
     X(cuMemAddressFree, , (cu_address address, size_t bytes))                                                          \
     X(cuMemCreate, , (cu_handle * handle, size_t bytes, const struct cu_allocation *kind, uint64_t flags))             \
+    X(cuMemRetainAllocationHandle, , (cu_handle * handle, void *address))                                              \
+    X(cuMemGetAddressRange, _v2, (cu_address * start, size_t * bytes, cu_address address))                             \
     X(cuMemRelease, , (cu_handle handle))                                                                              \
     X(cuMemExportToShareableHandle, , (void *descriptor, cu_handle handle, int type, uint64_t flags))                  \
     X(cuMemImportFromShareableHandle, , (cu_handle * handle, void *descriptor, int type))                              \

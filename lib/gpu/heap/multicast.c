@@ -140,6 +140,9 @@ int isomem_multicast_bind(struct isomem_segment *segment, const char *call) {
     const int code = scratch ? bind_into(segment, call, scratch->multicast) : create_for(segment, call);
     if (!code || atomic_load(&team->status))
         return code;
+    /* Kernels cannot tell one segment from another. */
+    if (scratch && isomem_device_zero(call, &team->gpu->view.counters->multicast, sizeof(int64_t)))
+        return code;
     if (team->my_rank == 0 && scratch)
         isomem_warn(call, "%zu bytes of team %s have no multicast address, so NVLS cannot use them in place: %s",
                     segment->bytes, team->name, shmemx_last_error());

@@ -77,6 +77,8 @@ inline void isomem_store_relaxed_sys(isomem_vector *to, isomem_vector value) {
 }
 inline void isomem_store_streaming(isomem_vector *to, isomem_vector value) { isomem_store_weak(to, value); }
 
+inline bool isomem_is_global(const void *address) { return shim::is_global(address); }
+
 inline void isomem_discard_line(const isomem_vector *line) {
     isomem_store_weak(const_cast<isomem_vector *>(line), {~0ULL, ~0ULL});
 }

@@ -21,6 +21,7 @@ struct Halves {
     uint64_t low, high;
 };
 
+bool is_global(const void *at);
 uint64_t load_word(const void *from, unsigned bytes);
 Halves load_halves(const void *from, Access access);
 void store_word(void *to, uint64_t value, unsigned bytes);
