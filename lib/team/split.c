@@ -267,7 +267,7 @@ static int meet_members(const char *call, const shmemx_init_attr_t *attr, struct
         isomem_rendezvous_close(&meeting);
     }
     code = code ? code : check_members(call, members, attr->nranks);
-    for (int rank = 0; rank < attr->nranks && !code; rank++)
+    for (int rank = 0; team && rank < attr->nranks && !code; rank++)
         take_offer(team, rank, members[rank].pe, &members[rank].offer);
     free(members);
     return code;

@@ -132,8 +132,8 @@ static void register_own_memory() {
     REQUIRE(symmetric);
     nvshmem_int_p(symmetric + 5, 100 + me, (me + 1) % pes);
     nvshmem_barrier_all();
-    REQUIRE(!nvshmemx_buffer_unregister_symmetric(symmetric, bytes) &&
-            nvshmemx_buffer_unregister_symmetric(symmetric, bytes));
+    REQUIRE(nvshmemx_buffer_unregister_symmetric(symmetric, bytes) == NVSHMEMX_SUCCESS);
+    REQUIRE(nvshmemx_buffer_unregister_symmetric(symmetric, bytes) == NVSHMEMX_ERROR_INVALID_VALUE);
     REQUIRE(read(own, 6)[5] == 100 + (me + pes - 1) % pes);
     REQUIRE(!DRIVER(cuMemUnmap)(address, bytes) && !DRIVER(cuMemRelease)(memory) &&
             !DRIVER(cuMemAddressFree)(address, bytes));

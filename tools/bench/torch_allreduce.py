@@ -9,7 +9,6 @@ the samples. With --device cpu the calls block, there is no graph, and the peer 
 
 import argparse
 import functools
-import functools
 import json
 import os
 import statistics
