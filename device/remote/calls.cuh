@@ -33,7 +33,7 @@ ISOMEM_DEVICE bool isomem_remote_collective(Group group, const char *call, const
                                             void *dest = nullptr, const void *source = nullptr) {
     group.sync();
     const bool posted = group.rank() == 0 && isomem_hand_over(call, team, signature, dest, source);
-    return isomem_await_steps<Copies>(group, team, call, posted, 0);
+    return isomem_await_steps<Copies>(group, team, call, posted);
 }
 
 #endif

@@ -40,7 +40,9 @@ struct isomem_remote_request {
     int64_t stride; /* in bytes */
 };
 
-enum isomem_remote_part { ISOMEM_REMOTE_WHOLE, ISOMEM_REMOTE_BEGIN, ISOMEM_REMOTE_CHUNK };
+/* The thread carries out a whole step by itself. One with channels is the network's side of a kernel that does the
+ * rest. */
+enum isomem_remote_part { ISOMEM_REMOTE_WHOLE, ISOMEM_REMOTE_WITH_CHANNELS };
 
 struct isomem_team;
 
@@ -48,7 +50,7 @@ struct isomem_team;
 struct isomem_remote_step {
     struct isomem_signature signature;
     uint64_t part;
-    /* A host function that carries out a whole step; null for the standard's collectives. */
+    /* A host function that carries out the step; null for the standard's collectives. */
     int (*run)(struct isomem_team *lane, const char *call, const struct isomem_remote_step *step);
     uint64_t arguments[9]; /* as the collective needs; for the standard's, dest and source */
     char call[ISOMEM_CALL_NAME_BYTES];

@@ -25,12 +25,11 @@ ISOMEM_DEVICE bool isomem_post_step(const isomem_remote_queue &queue, const isom
     return isomem_remote_submit(queue, team, call, slot, ticket, {ISOMEM_REMOTE_STEP, 0, 0, team_slot, 0, 0, 0});
 }
 
-// For one thread. Done means that all but `ahead` of the team's steps are; one that fails is never counted.
-ISOMEM_DEVICE_COLD isomem_step_news isomem_await_step_news(const isomem_team_view &team, const char *call,
-                                                           uint64_t ahead) {
+// For one thread. Done means that all of the team's steps are; one that fails is never counted.
+ISOMEM_DEVICE_COLD isomem_step_news isomem_await_step_news(const isomem_team_view &team, const char *call) {
     const isomem_status_page *page = team.page;
     const uint64_t posted = isomem_load_relaxed_sys(&team.counters->remote_steps);
-    for (isomem_remote_wait wait; isomem_load_acquire_sys(&page->answered) + ahead < posted;) {
+    for (isomem_remote_wait wait; isomem_load_acquire_sys(&page->answered) < posted;) {
         if (isomem_load_acquire_sys(&page->copy.bytes))
             return ISOMEM_STEP_NEEDS_COPY;
         const bool known = isomem_load_relaxed_sys(&page->released);
@@ -56,12 +55,11 @@ ISOMEM_DEVICE_COLD void isomem_make_copy(int thread, int threads, const isomem_s
 
 // `posted` counts in the group's first thread. Only a step that moves data `Copies`. False after an error on the team.
 template <bool Copies, class Group>
-ISOMEM_DEVICE bool isomem_await_steps(Group group, const isomem_team_view &team, const char *call, bool posted,
-                                      uint64_t ahead) {
+ISOMEM_DEVICE bool isomem_await_steps(Group group, const isomem_team_view &team, const char *call, bool posted) {
     for (;;) {
         isomem_step_news news = ISOMEM_STEP_DONE;
         if (group.rank() == 0)
-            news = posted ? isomem_await_step_news(team, call, ahead) : ISOMEM_STEP_FAILED;
+            news = posted ? isomem_await_step_news(team, call) : ISOMEM_STEP_FAILED;
         if (!Copies || !group.any(news == ISOMEM_STEP_NEEDS_COPY))
             return !group.any(news != ISOMEM_STEP_DONE);
         isomem_make_copy(group.rank(), group.size(), &team.page->copy);

@@ -4,7 +4,13 @@
 
 #define K(count) ((count)*1024)
 
-const struct isomem_network_profile isomem_network_profile = {.chunk = K(4096), .rings = 16};
+/* Estimates for TCP, where 32 to 64 KiB take about as long as a hop, and 256 KiB fit one of UCX's segments. */
+const struct isomem_network_profile isomem_network_profile = {.staging = K(16384),
+                                                              .slot = {K(32), K(256)},
+                                                              .least_piece = K(64),
+                                                              .one_hop = {K(32), K(256)},
+                                                              .early = K(256),
+                                                              .rings = 16};
 
 /* Where the times cross for PEs that share an H100. A short message waits for an SM's queues, and a launch for every
  * further SM; the two costs meet at about 512 packets to a block. Eight PEs took a third longer with one block each

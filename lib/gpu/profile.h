@@ -37,8 +37,12 @@ struct isomem_profile {
 };
 
 extern const struct isomem_network_profile {
-    uint32_t chunk; /* the most that one PE takes to other machines at once */
-    uint32_t rings; /* that a message to another machine uses at most */
+    uint32_t staging; /* the most pinned memory for a team's channels */
+    uint32_t slot[2]; /* of a channel: more channels are not worth less than the first, and the second is the most */
+    uint32_t least_piece; /* of a collective's message, where it has a choice */
+    uint32_t one_hop[2];  /* that a PE sends in an allreduce of one hop: to other machines, and within its own */
+    uint32_t early;       /* that a PE of an alltoallv sends before the counts have been compared */
+    uint32_t rings;       /* that a message to another machine uses at most */
 } isomem_network_profile;
 
 /* What a profile depends on, besides the link. */

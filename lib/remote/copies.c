@@ -18,20 +18,20 @@ static int ask_kernel(struct isomem_team *lane, char *to, const char *from, size
     return code;
 }
 
-/* No chunk is under way during a whole step, so the shares are free. */
+/* No channel is in use during a whole step, so their slots are free. */
 int isomem_remote_copy(struct isomem_team *lane, enum isomem_way way, void *to, const void *from, size_t bytes) {
     const struct isomem_remote_team *remote = lane->owner->gpu->remote;
-    const size_t room = ISOMEM_SHARES * remote->share_bytes;
+    const size_t room = remote->staging_bytes;
     if (way == ISOMEM_WITHIN_FOREIGN)
         return bytes ? ask_kernel(lane, to, from, bytes, false) : SHMEMX_SUCCESS;
     int code = SHMEMX_SUCCESS;
     for (size_t done = 0; done < bytes && !code; done += room) {
         const size_t piece = bytes - done < room ? bytes - done : room;
         if (way == ISOMEM_TO_FOREIGN) {
-            memcpy(remote->shares.host, (const char *)from + done, piece);
-            code = ask_kernel(lane, (char *)to + done, remote->shares.device, piece, true);
-        } else if (!(code = ask_kernel(lane, remote->shares.device, (const char *)from + done, piece, false))) {
-            memcpy((char *)to + done, remote->shares.host, piece);
+            memcpy(remote->staging.host, (const char *)from + done, piece);
+            code = ask_kernel(lane, (char *)to + done, remote->staging.device, piece, true);
+        } else if (!(code = ask_kernel(lane, remote->staging.device, (const char *)from + done, piece, false))) {
+            memcpy((char *)to + done, remote->staging.host, piece);
         }
     }
     return code;

@@ -1,4 +1,8 @@
 lib_sources += files(
-  'copies.c', 'enqueue.c', 'inbound.c', 'inbound_kernels.c', 'proxy.c', 'target.c', 'team.c', 'whole.c', 'worker.c',
+  'cells.c', 'channels.c', 'copies.c', 'enqueue.c', 'inbound.c', 'inbound_kernels.c', 'pairs.c', 'proxy.c', 'pump.c',
+  'target.c', 'team.c', 'whole.c', 'worker.c',
 )
-lib_kernels += {'remote': {'source': files('kernels.cu'), 'serves_inbound': true}}
+lib_kernels += {
+  'remote': {'source': files('kernels.cu'), 'serves_inbound': true},
+  'spanning': {'source': files('collectives.cu'), 'serves_inbound': true},
+}

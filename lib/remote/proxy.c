@@ -84,7 +84,8 @@ static void start(uint32_t ticket) {
     pending->answers = op >= ISOMEM_REMOTE_GET && op <= ISOMEM_REMOTE_QUIET;
     const struct isomem_team *team =
         isomem_team_in_slot(op >= ISOMEM_REMOTE_STEP ? slot->request.pe : SHMEM_TEAM_WORLD);
-    proxy.busy_net = team ? team->job->net : NULL;
+    /* The team's thread polls for a step, and a second poller would only hold the links' lock against it. */
+    proxy.busy_net = team && op != ISOMEM_REMOTE_STEP ? team->job->net : NULL;
     if (op == ISOMEM_REMOTE_QUIET)
         isomem_net_quiet_started(call);
     else if (op == ISOMEM_REMOTE_STEP)

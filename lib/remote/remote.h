@@ -2,9 +2,10 @@
 #pragma once
 #include "arguments.h"
 #include "coll/gpu/plan.h"
-#include "coll/host/crossing.h"
 #include "gpu/status.h"
 #include "net/one_sided.h"
+#include "team/layout.h"
+#include "team/round.h"
 
 /* Each close is safe after an open that failed, or none. */
 int isomem_inbound_open(const char *call);
@@ -46,18 +47,33 @@ bool isomem_inbound_take(int from, const struct isomem_inbound_op *op, bool repl
 /* Waits until what kernels have queued for other machines has been started. */
 void isomem_proxy_drain(const struct isomem_job *job);
 
-enum { ISOMEM_SHARES = 4 };
+/* How the collectives of one kind use a team's channels. */
+struct isomem_channel_set {
+    struct isomem_channel_view view;
+    int most_channels; /* the same on every member; 0 if the scratch is too small for one */
+    int partner_count;
+    uint16_t partners[ISOMEM_MAX_ATTACHED_PES]; /* by slot: the remote ranks that this PE exchanges data with */
+};
 
 /* What a team that spans machines has beside its scratch, which serves its members on this machine. */
 struct isomem_remote_team {
-    size_t share_bytes;          /* the same on every member */
-    struct isomem_pinned shares; /* two of partial cells, then two of final ones */
-    char *cells;                 /* in device memory: a share for each member on this machine */
+    struct isomem_pinned staging; /* the channels' slots */
+    size_t staging_bytes;
+    struct isomem_pinned control; /* the channels' words, then an alltoallv's tables, then the copies of its arrays */
+    void *maps;                   /* in device memory, for the views */
+    struct isomem_channel_set cells, pairs;
+    struct isomem_pump *pump;
 };
 
-static inline size_t isomem_share_offset(const struct isomem_remote_team *remote, bool finals, size_t chunk) {
-    return (2 * (size_t)finals + chunk % 2) * remote->share_bytes;
+/* In `control`. */
+static inline size_t isomem_table_offset(int ranks, int channel) {
+    return ISOMEM_MOST_NET_CHANNELS * sizeof(struct isomem_channel_word) +
+           (size_t)channel * isomem_pairs_table_bytes(ranks);
 }
+
+/* Collective. Close them after a failure too. */
+int isomem_channels_open(struct isomem_team *team, const char *call);
+void isomem_channels_close(struct isomem_remote_team *remote);
 
 /* The thread that carries out a team's steps. */
 int isomem_worker_start(struct isomem_team *team, const char *call);
@@ -76,8 +92,16 @@ int isomem_remote_copy(struct isomem_team *lane, enum isomem_way way, void *to, 
 int isomem_remote_enqueue_whole(const char *call, struct isomem_team *team, cudaStream_t stream,
                                 const struct isomem_remote_step *step);
 
-/* The arguments of the step that begins an allreduce, a reduce-scatter or an allgather. */
-enum { ISOMEM_BEGIN_COLLECTIVE, ISOMEM_BEGIN_TOTAL, ISOMEM_BEGIN_PART, ISOMEM_BEGIN_CELL, ISOMEM_BEGIN_OP };
+/* The bytes of `longest` that a chunk should take: every channel gets some, unless messages would then be short. */
+size_t isomem_remote_piece(const struct isomem_channel_set *set, int channels, size_t longest);
+
+/* Sets the grid of a kernel with channels, whose longest part or leg has so many bytes. */
+int isomem_remote_plan_grid(struct isomem_plan *plan, const struct isomem_channel_set *set, size_t longest,
+                            int most_threads);
+
+/* Enqueues the step of such a kernel, which has its signature, and then the kernel. `launch` is part of `arguments`. */
+int isomem_remote_enqueue_with_channels(const struct isomem_plan *plan, struct isomem_step_arguments *step,
+                                        struct isomem_launch *launch, const void *arguments);
 
 /* See isomem_spanning. */
 int isomem_remote_enqueue_chunks(const struct isomem_plan *plan, enum isomem_collective collective,

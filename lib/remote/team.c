@@ -4,29 +4,16 @@
 #include "remote.h"
 #include <stdlib.h>
 
-enum { SCRATCH_PER_SHARE = 16, LEAST_CELL = 4096 };
-
-static int create(struct isomem_team *team, const char *call) {
-    struct isomem_gpu_team *gpu = team->gpu;
-    struct isomem_team *machine = isomem_lane_of(team, ISOMEM_LANE_GPU_MACHINE);
-    struct isomem_remote_team *remote = gpu->remote = calloc(1, sizeof *remote);
-    if (!remote)
-        return isomem_fail_errno(call, "calloc");
-    machine->gpu = gpu;
-    remote->share_bytes = isomem_clamp(gpu->scratch_bytes / SCRATCH_PER_SHARE,
-                                       (size_t)team->layout->widest_share * LEAST_CELL, isomem_network_profile.chunk);
-    const size_t cell_bytes = remote->share_bytes * (size_t)machine->size;
-    cu_address cells = 0;
-    int code = ISOMEM_CUDA(call, cuMemAlloc, &cells, cell_bytes);
-    remote->cells = isomem_pointer(cells);
-    if (code || (code = isomem_device_zero(call, remote->cells, cell_bytes)) ||
-        (code = isomem_pinned_allocate(call, ISOMEM_SHARES * remote->share_bytes, &remote->shares)))
-        return code;
-    return isomem_worker_start(team, call);
-}
-
 static int add_team(struct isomem_team *team, const char *call) {
-    return isomem_gpu_spans(team) ? isomem_team_agree(team, call, create(team, call)) : SHMEMX_SUCCESS;
+    if (!isomem_gpu_spans(team))
+        return SHMEMX_SUCCESS;
+    struct isomem_remote_team *remote = team->gpu->remote = calloc(1, sizeof *remote);
+    int code = isomem_team_agree(team, call, remote ? SHMEMX_SUCCESS : isomem_fail_errno(call, "calloc"));
+    if (code)
+        return code;
+    isomem_lane_of(team, ISOMEM_LANE_GPU_MACHINE)->gpu = team->gpu;
+    code = isomem_channels_open(team, call);
+    return isomem_team_agree(team, call, code ? code : isomem_worker_start(team, call));
 }
 
 /* Only the world has one-sided operations. */
@@ -41,9 +28,7 @@ static void remove_team(struct isomem_team *team) {
     if (!remote)
         return;
     isomem_worker_stop(team);
-    isomem_pinned_free(&remote->shares);
-    if (remote->cells)
-        isomem_cuda.cuMemFree((uintptr_t)remote->cells);
+    isomem_channels_close(remote);
     isomem_lane_of(team, ISOMEM_LANE_GPU_MACHINE)->gpu = NULL;
     free(remote);
 }

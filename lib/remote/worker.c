@@ -1,7 +1,9 @@
 /* Each team has a thread for its steps, since one team may wait for a PE while another goes on. It calls no CUDA. */
 #include "core/error.h"
 #include "core/thread.h"
+#include "net/net.h"
 #include "remote.h"
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,15 +15,12 @@ struct isomem_worker {
     pthread_t thread;
     pthread_cond_t changed;
     bool stopping, busy;
-    uint64_t given, taken;
+    _Atomic uint64_t given;
+    uint64_t taken;
     struct isomem_remote_step steps[MOST_STEPS];
 
     /* The call that is under way. */
     char call[ISOMEM_CALL_NAME_BYTES];
-    struct isomem_round_signature signature;
-    struct isomem_crossing crossing;
-    enum isomem_collective collective;
-    size_t chunk, chunks;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -32,63 +31,54 @@ static int raise_concurrent(struct isomem_team *team, const char *call) {
                              "two kernels used team %s at once; order the streams, or give each a team", team->name);
 }
 
-/* This completes the kernels' puts too, so it is a barrier. */
-static int compare_calls(struct isomem_worker *worker, const struct isomem_remote_step *step) {
-    memcpy(worker->call, step->call, sizeof worker->call - 1);
-    worker->signature = (struct isomem_round_signature){worker->call, step->signature};
-    return isomem_round_meet(worker->lane, &worker->signature);
+static void count_answer(const struct isomem_worker *worker) {
+    __atomic_fetch_add(&isomem_status_page_of(worker->team)->answered, 1, __ATOMIC_RELEASE);
 }
 
-static int begin_chunks(struct isomem_worker *worker, const struct isomem_remote_step *step) {
-    const uint64_t *arguments = step->arguments, op = arguments[ISOMEM_BEGIN_OP];
-    const struct isomem_partition partition = {arguments[ISOMEM_BEGIN_TOTAL], arguments[ISOMEM_BEGIN_PART],
-                                               arguments[ISOMEM_BEGIN_CELL]};
-    const struct isomem_reducer reducer =
-        isomem_reducer_for(step->signature.dtype, (int)(op & ~(uint64_t)ISOMEM_SIGNATURE_NATIVE),
-                           op & ISOMEM_SIGNATURE_NATIVE ? SHMEMX_ACCUMULATE_NATIVE : SHMEMX_ACCUMULATE_FP32);
-    worker->collective = (enum isomem_collective)arguments[ISOMEM_BEGIN_COLLECTIVE];
-    worker->chunk = 0;
-    worker->chunks = isomem_chunks_of(partition);
-    return isomem_crossing_open(&worker->crossing, worker->lane, &worker->signature, partition,
-                                worker->collective == ISOMEM_COLLECTIVE_ALLGATHER ? NULL : &reducer);
-}
-
-static int cross_chunk(struct isomem_worker *worker) {
-    const struct isomem_remote_team *remote = worker->team->gpu->remote;
-    struct isomem_crossing *crossing = &worker->crossing;
-    const size_t chunk = worker->chunk++;
-    const char *partials = remote->shares.host + isomem_share_offset(remote, false, chunk);
-    char *finals = remote->shares.host + isomem_share_offset(remote, true, chunk);
-    int code = SHMEMX_SUCCESS;
-    if (worker->collective != ISOMEM_COLLECTIVE_ALLGATHER) {
-        isomem_crossing_send_partials(crossing, chunk, partials);
-        code = isomem_crossing_combine(crossing, chunk, partials,
-                                       finals + isomem_cell_offset(crossing, worker->lane->my_rank, crossing->size));
-    }
-    if (code || worker->collective == ISOMEM_COLLECTIVE_REDUCE_SCATTER)
-        return code;
-    isomem_crossing_send_finals(crossing, chunk, finals);
-    return isomem_crossing_await_finals(crossing, chunk);
-}
-
+/* Either kind completes the kernels' puts first, so it is a barrier. */
 static int take_step(struct isomem_worker *worker, const struct isomem_remote_step *step) {
+    struct isomem_team *lane = worker->lane;
+    const struct isomem_round_signature signature = {memcpy(worker->call, step->call, sizeof worker->call - 1),
+                                                     step->signature};
     int code = isomem_team_check(worker->team);
-    if (!code && (step->part == ISOMEM_REMOTE_CHUNK) != (worker->chunk < worker->chunks))
-        code = raise_concurrent(worker->team, step->call);
-    if (!code && step->part == ISOMEM_REMOTE_CHUNK)
-        code = cross_chunk(worker);
-    else if (!code && !(code = compare_calls(worker, step)))
-        code = step->part == ISOMEM_REMOTE_BEGIN ? begin_chunks(worker, step)
-                                                 : isomem_remote_run_whole(worker->lane, &worker->signature, step);
-    if (code || worker->chunk == worker->chunks)
-        isomem_crossing_close(&worker->crossing);
-    return code;
+    if (code)
+        return code;
+    if (step->part == ISOMEM_REMOTE_WHOLE) {
+        if (!(code = isomem_round_meet(lane, &signature)) && !(code = isomem_remote_run_whole(lane, &signature, step)))
+            count_answer(worker);
+        return code;
+    }
+    count_answer(worker); /* no kernel waits for that, and it must be there once the call's has ended */
+    if (!lane->job->alone)
+        isomem_net_quiet(signature.call);
+    code = isomem_round_enter(lane);
+    return code ? code : step->run(lane, signature.call, step);
+}
+
+/* Calls tend to follow each other closely, and waking a thread takes as long as a message to another machine. */
+static void stay_alert(const struct isomem_worker *worker) {
+    static const double alert_seconds = 2e-3;
+    const struct isomem_job *job = worker->team->job;
+    if (job->crowded)
+        return;
+    for (const double end = isomem_now() + alert_seconds; isomem_now() < end;) {
+        if (worker->given != worker->taken)
+            return;
+        if (!isomem_net_poll(job->net))
+            (void)sched_yield();
+    }
+    (void)isomem_net_retire(job->net);
+}
+
+static void set_idle(struct isomem_worker *worker) {
+    pthread_mutex_lock(&lock);
+    worker->busy = false;
+    pthread_cond_broadcast(&worker->changed);
+    pthread_mutex_unlock(&lock);
 }
 
 static bool await_step(struct isomem_worker *worker, struct isomem_remote_step *step) {
     pthread_mutex_lock(&lock);
-    worker->busy = false;
-    pthread_cond_broadcast(&worker->changed);
     while (worker->taken == worker->given && !worker->stopping)
         pthread_cond_wait(&worker->changed, &lock);
     const bool goes_on = worker->busy = !worker->stopping;
@@ -104,10 +94,9 @@ static void *work(void *argument) {
         const int code = take_step(worker, &step);
         if (code)
             isomem_team_raise_last_error(worker->team, code);
-        else
-            __atomic_fetch_add(&isomem_status_page_of(worker->team)->answered, 1, __ATOMIC_RELEASE);
+        set_idle(worker);
+        stay_alert(worker);
     }
-    isomem_crossing_close(&worker->crossing);
     return NULL;
 }
 

@@ -48,23 +48,36 @@ void isomem_batch_receive(struct isomem_batch *batch, int rank, int topic, void 
                        bytes);
 }
 
+const struct isomem_ticket *isomem_batch_pending(struct isomem_batch *batch) {
+    for (int index = 0; index < batch->count; index++)
+        if (!atomic_load_explicit(&batch->items[index].receive.ticket.done, memory_order_acquire))
+            return &batch->items[index].receive.ticket;
+    batch->count = 0;
+    return NULL;
+}
+
 /* The watcher raises a lost PE on the team. */
-static int await_ticket(const struct isomem_batch *batch, const struct isomem_ticket *ticket) {
+int isomem_batch_check_wait(const struct isomem_batch *batch, const struct isomem_ticket *ticket, double seconds) {
     struct isomem_team *team = batch->team;
     const double timeout = isomem_round_has_deadline(team, batch->signature->call) ? team->timeout : 0;
+    const int code = isomem_team_check(team);
+    if (code || timeout == 0 || seconds <= timeout)
+        return code;
+    return isomem_team_raise(team, SHMEMX_ERROR_TIMEOUT, batch->signature->call,
+                             "timed out after %g s (%s) on team %s: every PE made the call, but "
+                             "data to or from PE %d on %s did not arrive",
+                             timeout, isomem_timeout_source(team), team->name, ticket->pe,
+                             isomem_host_of(team->job, ticket->pe));
+}
+
+static int await_ticket(const struct isomem_batch *batch, const struct isomem_ticket *ticket) {
     int code = SHMEMX_SUCCESS;
-    for (struct isomem_backoff backoff = {.job = team->job};
+    for (struct isomem_backoff backoff = {.job = batch->team->job};
          !code && !atomic_load_explicit(&ticket->done, memory_order_acquire);) {
         if (isomem_backoff_spin(&backoff))
             continue;
         isomem_backoff_rest(&backoff, NULL);
-        code = isomem_team_check(team);
-        if (!code && timeout > 0 && backoff.waited.seconds > timeout)
-            code = isomem_team_raise(team, SHMEMX_ERROR_TIMEOUT, batch->signature->call,
-                                     "timed out after %g s (%s) on team %s: every PE made the call, but "
-                                     "data to or from PE %d on %s did not arrive",
-                                     timeout, isomem_timeout_source(team), team->name, ticket->pe,
-                                     isomem_host_of(team->job, ticket->pe));
+        code = isomem_batch_check_wait(batch, ticket, backoff.waited.seconds);
     }
     return code;
 }

@@ -21,5 +21,11 @@ void isomem_batch_close(struct isomem_batch *batch);
 void isomem_batch_send(struct isomem_batch *batch, int rank, int topic, const void *data, size_t bytes);
 void isomem_batch_receive(struct isomem_batch *batch, int rank, int topic, void *buffer, size_t bytes);
 
+/* Null once all of them are done, which empties the batch. It does not wait. */
+const struct isomem_ticket *isomem_batch_pending(struct isomem_batch *batch);
+
+/* For a caller that has waited so long for such a ticket. Returns the team's error, which may be this timeout. */
+int isomem_batch_check_wait(const struct isomem_batch *batch, const struct isomem_ticket *ticket, double seconds);
+
 /* Waits for all of them, and empties the batch. Returns the team's error. */
 int isomem_batch_await(struct isomem_batch *batch);
