@@ -1,6 +1,6 @@
 lib_sources += files(
-  'bootstrap.c', 'interfaces.c', 'mesh.c', 'mesh_messages.c', 'placement.c', 'plugin.c', 'rendezvous.c', 'rendezvous_root.c',
-  'unique_id.c', 'vitals.c',
+  'bootstrap.c', 'interfaces.c', 'mesh.c', 'mesh_messages.c', 'nics.c', 'placement.c', 'plugin.c', 'rendezvous.c',
+  'rendezvous_root.c', 'unique_id.c', 'vitals.c',
 )
 
 mpi_dep = dependency('ompi-c', required: false, include_type: 'system')

@@ -4,7 +4,9 @@
 #include "core/error.h"
 #include "core/settings.h"
 #include <hwloc.h>
+#include <limits.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -53,12 +55,13 @@ bool isomem_placement_is_crowded(const struct isomem_place *places, int count) {
     return count > cpus;
 }
 
-/* Null on failure. PCI devices alone are asked for, which keeps hwloc from starting any GPU library. */
+/* Null on failure. PCI devices and bridges alone are asked for, which keeps hwloc from starting any GPU library. */
 static hwloc_topology_t load_topology(void) {
     hwloc_topology_t topology = NULL;
     if (hwloc_topology_init(&topology))
         return NULL;
     if (hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_ALL) ||
+        hwloc_topology_set_type_filter(topology, HWLOC_OBJ_BRIDGE, HWLOC_TYPE_FILTER_KEEP_ALL) ||
         hwloc_topology_load(topology)) {
         hwloc_topology_destroy(topology);
         return NULL;
@@ -118,11 +121,8 @@ static int assign(struct gpu *gpus, int count, bool *placed) {
     return 0;
 }
 
-int isomem_placement_choose_gpu(const char *const *bus_ids, int count) {
-    if (count <= 1 || local_count == 0)
-        return 0;
+static int choose_gpu(hwloc_topology_t topology, const char *const *bus_ids, int count) {
     int chosen = my_index % count;
-    hwloc_topology_t topology = load_topology();
     struct gpu *gpus = calloc((size_t)count, sizeof *gpus);
     bool *placed = calloc((size_t)local_count, sizeof *placed);
     if (gpus && placed) {
@@ -133,8 +133,91 @@ int isomem_placement_choose_gpu(const char *const *bus_ids, int count) {
     }
     free(placed);
     free(gpus);
+    return chosen;
+}
+
+int isomem_placement_choose_gpu(const char *const *bus_ids, int count) {
+    if (count <= 1 || local_count == 0)
+        return 0;
+    hwloc_topology_t topology = load_topology();
+    const int chosen = choose_gpu(topology, bus_ids, count);
     if (topology)
         hwloc_topology_destroy(topology);
+    return chosen;
+}
+
+enum { MOST_GPUS = 64 };
+
+/* In the order of their bus ids, which is hwloc's. */
+static int list_gpus(hwloc_topology_t topology, hwloc_obj_t *gpus) {
+    enum { NVIDIA = 0x10de, DISPLAY_CLASS = 3 };
+    int count = 0;
+    for (hwloc_obj_t device = NULL; count < MOST_GPUS && (device = hwloc_get_next_pcidev(topology, device));)
+        if (device->attr->pcidev.vendor_id == NVIDIA && device->attr->pcidev.class_id >> 8 == DISPLAY_CLASS)
+            gpus[count++] = device;
+    return count;
+}
+
+/* The one that attaching will choose, found without starting CUDA. That numbers equal GPUs by their bus ids. Null if
+ * CUDA_VISIBLE_DEVICES does not go by numbers. */
+static hwloc_obj_t foresee_gpu(hwloc_topology_t topology, hwloc_obj_t *gpus, int count) {
+    char ids[MOST_GPUS][32];
+    const char *bus_ids[MOST_GPUS], *list = getenv("CUDA_VISIBLE_DEVICES");
+    hwloc_obj_t visible[MOST_GPUS];
+    int seen = 0;
+    for (char *end = NULL; seen < count && (!list || *list); seen++) {
+        const long number = list ? strtol(list, &end, 10) : seen;
+        if (list && (end == list || number < 0 || number >= count))
+            break;
+        list = list ? end + (*end == ',') : NULL;
+        const struct hwloc_pcidev_attr_s *at = &(visible[seen] = gpus[number])->attr->pcidev;
+        (void)snprintf(ids[seen], sizeof ids[seen], "%04x:%02x:%02x.%x", at->domain, at->bus, at->dev, at->func);
+        bus_ids[seen] = ids[seen];
+    }
+    return seen == 1 ? visible[0] : seen && local_count ? visible[choose_gpu(topology, bus_ids, seen)] : NULL;
+}
+
+/* The steps up from a device to the nearest bridge or part of the machine that holds the other too. */
+static int distance(hwloc_obj_t from, hwloc_obj_t to) {
+    int steps = 0;
+    for (; from; from = from->parent, steps++)
+        for (hwloc_obj_t above = to; above; above = above->parent)
+            if (above == from)
+                return steps;
+    return INT_MAX;
+}
+
+static uint64_t nearest_nics(hwloc_topology_t topology, hwloc_obj_t gpu, const char *const *nic_bus_ids, int count) {
+    uint64_t nearest = 0;
+    for (int index = 0, least = INT_MAX - 1; index < count; index++) {
+        const int steps = distance(gpu, hwloc_get_pcidev_by_busidstring(topology, nic_bus_ids[index]));
+        if (steps < least)
+            least = steps, nearest = 0;
+        nearest |= (uint64_t)(steps == least) << index;
+    }
+    return nearest;
+}
+
+uint64_t isomem_placement_choose_nics(const char *gpu_bus_id, const char *const *nic_bus_ids, int count) {
+    hwloc_topology_t topology = load_topology();
+    if (!topology)
+        return 0;
+    hwloc_obj_t gpus[MOST_GPUS];
+    const int gpu_count = list_gpus(topology, gpus);
+    hwloc_obj_t mine =
+        gpu_bus_id ? hwloc_get_pcidev_by_busidstring(topology, gpu_bus_id) : foresee_gpu(topology, gpus, gpu_count);
+    const uint64_t nearest = mine ? nearest_nics(topology, mine, nic_bus_ids, count) : 0;
+    int rivals = 0, place = 0; /* among the GPUs that have the same nearest */
+    for (int index = 0; index < gpu_count; index++) {
+        place = gpus[index] == mine ? rivals : place;
+        rivals += nearest_nics(topology, gpus[index], nic_bus_ids, count) == nearest;
+    }
+    hwloc_topology_destroy(topology);
+    const int shares = (int)isomem_clamp((uint64_t)rivals, 1, (uint64_t)__builtin_popcountll(nearest));
+    uint64_t chosen = 0;
+    for (int index = 0, dealt = 0; index < count; index++)
+        if (nearest >> index & 1 && dealt++ % shares == place % shares)
+            chosen |= (uint64_t)1 << index;
     return chosen;
 }
 

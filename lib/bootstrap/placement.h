@@ -1,4 +1,4 @@
-/* Which GPU, CPUs and NUMA node a PE uses, chosen with hwloc. */
+/* Which GPU, NICs, CPUs and NUMA node a PE uses, chosen with hwloc. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -21,6 +21,10 @@ bool isomem_placement_is_crowded(const struct isomem_place *places, int count);
 /* Picks this PE's GPU among those it sees, given their PCI bus ids ("0000:17:00.0") in CUDA's order. PEs that see the
  * same GPUs are spread evenly over them, each near its CPUs where possible. Not collective. Returns an index. */
 int isomem_placement_choose_gpu(const char *const *bus_ids, int count);
+
+/* A bit for each of up to 64 NICs that this PE should use: those nearest to its GPU, which GPUs with the same nearest
+ * share out. With a null GPU, it takes the one that it is going to choose. 0 if that or the NICs cannot be found. */
+uint64_t isomem_placement_choose_nics(const char *gpu_bus_id, const char *const *nic_bus_ids, int count);
 
 /* Moves an unbound process to the CPUs and memory near its GPU, as SHMEMX_BIND allows. Never fails. */
 void isomem_placement_move_near_gpu(const char *bus_id);

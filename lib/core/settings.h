@@ -7,6 +7,7 @@
 
 enum { ISOMEM_GPU_HEAP_AUTO, ISOMEM_GPU_HEAP_VMM, ISOMEM_GPU_HEAP_IPC, ISOMEM_GPU_HEAP_HOST };
 enum { ISOMEM_BIND_AUTO, ISOMEM_BIND_NONE };
+enum { ISOMEM_UCX_GPU_AUTO, ISOMEM_UCX_GPU_ON, ISOMEM_UCX_GPU_OFF };
 
 /* X(kind, field, variable, default, least, most, choices, help). A choice's value is its place in the list. */
 #define ISOMEM_SETTINGS(X)                                                                                             \
@@ -45,8 +46,9 @@ enum { ISOMEM_BIND_AUTO, ISOMEM_BIND_NONE };
       "Starts a collective while the kernel before it ends (programmatic dependent launch).")                          \
     X(text, cublaslt, "SHMEMX_CUBLASLT", "auto", 0, 0, NULL,                                                           \
       "The cuBLASLt library for the general path of the GEMM: auto, none, or its path.")                               \
-    X(flag, ucx_gpu, "SHMEMX_UCX_GPU", "off", 0, 0, NULL,                                                              \
-      "Lets a UCX that was built with CUDA move large puts and gets straight to and from the GPU heap.")               \
+    X(choice, ucx_gpu, "SHMEMX_UCX_GPU", "auto", 0, 0, "auto|on|off",                                                  \
+      "Whether UCX moves large puts and gets straight to and from the GPU heap, once a probe has worked. auto needs "  \
+      "GPUDirect RDMA.")                                                                                               \
     X(text, socket_ifname, "SHMEMX_SOCKET_IFNAME", "auto", 0, 0, NULL,                                                 \
       "The network interfaces that a unique id may name: prefixes, with ^ before them to exclude and = for whole "     \
       "names.")                                                                                                        \

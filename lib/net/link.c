@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_UNSENT = 128 };
+enum { MOST_UNSENT = 128, MOST_AHEAD = 32 };
 
 struct isomem_outgoing {
     struct isomem_outgoing *next;
@@ -238,7 +238,8 @@ static bool on_arrival(void *owner, const void *unaligned, size_t header_bytes, 
 }
 
 static void discard(struct incoming *message) {
-    free(message->buffer);
+    if (!isomem_spare_return(&message->link->net->spares, message->buffer))
+        free(message->buffer);
     free(message);
 }
 
@@ -255,20 +256,44 @@ static void on_fetched(void *token, const char *problem) {
     }
 }
 
-static void start_fetch(struct incoming *message) {
+static void start_fetch(struct incoming *message, struct isomem_landing landing) {
+    struct isomem_net *net = message->link->net;
+    void *offer = message->offer;
+    message->offer = NULL;
+    message->data = landing.address;
+    net->ucx->fetch(net->worker, offer, landing.address, message->bytes, landing.on_gpu, message);
+}
+
+static void fetch_in_turn(struct incoming *message) {
     struct isomem_net *net = message->link->net;
     const struct isomem_handler *handler = net->hooks->handlers[message->header.kind];
     struct isomem_landing landing = {0};
     if (handler->place)
         landing = handler->place(net, &message->header, message->bytes);
-    if (!landing.address && !(landing.address = message->buffer = malloc(message->bytes))) {
+    if (landing.address || (landing.address = message->buffer = isomem_spare_lend(&net->spares, message->bytes)) ||
+        (landing.address = message->buffer = malloc(message->bytes)))
+        start_fetch(message, landing);
+    else
         note_problem(message->link, "this PE ran out of memory");
-        return;
+}
+
+/* A fetch takes a round trip, in which the link would carry nothing. Messages are still taken in their order. */
+static void fetch_ahead(struct isomem_net_link *link) {
+    struct isomem_net *net = link->net;
+    uint32_t unplaced_kinds = 0, ahead = 0;
+    for (struct incoming *message = link->waiting;
+         message && message->header.sequence == link->handled + ahead && ahead < MOST_AHEAD && !link->problem[0];
+         message = message->next, ahead++) {
+        const struct isomem_handler *handler = net->hooks->handlers[message->header.kind];
+        const uint32_t kind = 1U << message->header.kind;
+        struct isomem_landing landing = {0};
+        if (message->offer && handler->place_ahead &&
+            handler->place_ahead(net, &message->header, message->bytes, !(unplaced_kinds & kind), &landing) &&
+            (landing.address || (landing.address = message->buffer = isomem_spare_lend(&net->spares, message->bytes))))
+            start_fetch(message, landing);
+        if (message->offer || message->buffer)
+            unplaced_kinds |= kind;
     }
-    void *offer = message->offer;
-    message->offer = NULL;
-    message->data = landing.address;
-    net->ucx->fetch(net->worker, offer, landing.address, message->bytes, landing.on_gpu, message);
 }
 
 static void handle_waiting(struct isomem_net_link *link) {
@@ -279,7 +304,7 @@ static void handle_waiting(struct isomem_net_link *link) {
             return;
         }
         if (message->offer && !link->problem[0])
-            start_fetch(message);
+            fetch_in_turn(message);
         if (!message->complete || !message->data)
             return;
         link->waiting = message->next;
@@ -318,6 +343,7 @@ static void serve_first_busy(struct isomem_net *net) {
     if (link->connected)
         release_held(link);
     handle_waiting(link);
+    fetch_ahead(link);
     if (!link->problem[0])
         return;
     hang_up(link);
@@ -415,6 +441,7 @@ bool isomem_links_disconnect(struct isomem_net *net, bool orderly) {
 }
 
 void isomem_links_close(struct isomem_net *net) {
+    isomem_spares_free(&net->spares);
     free(net->links);
     free(net->addresses);
 }

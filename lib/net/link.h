@@ -47,6 +47,10 @@ struct isomem_handler {
     struct isomem_landing (*place)(struct isomem_net *net, const struct isomem_header *header, size_t bytes);
     /* False for a message that makes no sense, which ends the link. */
     bool (*take)(struct isomem_net *net, const struct isomem_header *header, const void *data, size_t bytes);
+    /* May be null. In place of `place`: whether the data can be fetched while earlier messages are still to be taken.
+     * `all_placed` if those of its kind have all had a place named. */
+    bool (*place_ahead)(struct isomem_net *net, const struct isomem_header *header, size_t bytes, bool all_placed,
+                        struct isomem_landing *landing);
 };
 
 extern const struct isomem_handler isomem_net_on_reply, isomem_net_on_send, isomem_net_on_pe_news;
@@ -57,6 +61,7 @@ struct isomem_net_hooks {
     void (*leave)(void);                                         /* at exit, before UCX is unloaded */
     void (*start_queued)(const struct isomem_job *job); /* waits until what kernels have queued has been started */
     void (*raise)(int code);                            /* raises shmemx_last_error() on the world */
+    bool (*name_gpu)(const char *call, char *bus_id, int bytes); /* false if the program has not chosen one yet */
 };
 
 /* Something that is under way on a link. Once the link is lost, nothing touches it any more. */

@@ -1,11 +1,12 @@
 lib_sources += files(
-  'link.c', 'liveness.c', 'one_sided.c', 'progress.c', 'requests.c', 'send_receive.c', 'sockets.c', 'start.c',
+  'link.c', 'liveness.c', 'one_sided.c', 'probe.c', 'progress.c', 'requests.c', 'send_receive.c', 'sockets.c',
+  'spares.c', 'start.c',
 )
 
 ucx_dep = dependency('ucx', version: '>=1.12', required: get_option('ucx'), include_type: 'system')
 have_ucx = ucx_dep.found()
 if have_ucx
-  lib_plugins += shared_module(
+  ucx_plugin = shared_module(
     'isomem-ucx', 'ucx_plugin.c',
     name_prefix: '',
     dependencies: ucx_dep,
@@ -13,4 +14,5 @@ if have_ucx
     install: true,
     install_dir: plugin_dir,
   )
+  lib_plugins += ucx_plugin
 endif

@@ -20,8 +20,22 @@ void isomem_net_halt(const struct isomem_job *job);
 /* In a forked child: closes the connections, and does not call UCX. */
 void isomem_net_forget(struct isomem_job *job);
 
-/* Whether UCX can read and write GPU memory itself. */
+/* Whether UCX says that it can read and write GPU memory itself; and whether it has more than TCP. */
 bool isomem_net_reaches_gpu_memory(struct isomem_net *net);
+bool isomem_net_may_use_rdma(struct isomem_net *net);
+
+/* A copy from GPU memory to GPU memory through this PE's NIC. It has a thread and UCX workers of its own, so the job's
+ * links come to no harm if it fails or hangs. */
+struct isomem_net_probe {
+    void *to;
+    const void *from;
+    size_t bytes;
+    void (*enter)(void); /* runs first on that thread */
+    double seconds;      /* that it may take */
+    char problem[200];   /* empty once it has worked */
+    bool is_abandoned;   /* UCX may still write to `to`, at any time */
+};
+void isomem_net_probe(struct isomem_net *net, const char *call, struct isomem_net_probe *probe);
 
 /* A thread that waits moves messages itself, which saves waking the progress thread. Returns whether any moved. */
 bool isomem_net_poll(struct isomem_net *net);

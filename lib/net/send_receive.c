@@ -54,9 +54,20 @@ void isomem_net_receive(struct isomem_net *net, struct isomem_receive *receive, 
 
 static struct isomem_landing place_send(struct isomem_net *net, const struct isomem_header *header, size_t bytes) {
     struct isomem_receive *receive = *find(&net->expected, (int)header->from, tag_of(header), bytes);
+    while (receive && receive->landing)
+        receive = *find(&receive->next, (int)header->from, tag_of(header), bytes);
     if (receive)
         receive->landing = true;
     return (struct isomem_landing){receive ? receive->buffer : NULL, false};
+}
+
+/* An earlier message with no place yet may be the one that a receive is for. One that is not expected yet may be by
+ * its turn, which saves a copy. */
+static bool place_send_ahead(struct isomem_net *net, const struct isomem_header *header, size_t bytes, bool all_placed,
+                             struct isomem_landing *landing) {
+    if (all_placed)
+        *landing = place_send(net, header, bytes);
+    return landing->address;
 }
 
 static bool take_send(struct isomem_net *net, const struct isomem_header *header, const void *data, size_t bytes) {
@@ -75,7 +86,8 @@ static bool take_send(struct isomem_net *net, const struct isomem_header *header
     return true;
 }
 
-const struct isomem_handler isomem_net_on_send = {.place = place_send, .take = take_send};
+const struct isomem_handler isomem_net_on_send = {
+    .place = place_send, .take = take_send, .place_ahead = place_send_ahead};
 
 void isomem_net_cancel(struct isomem_net *net, struct isomem_receive *receive) {
     if (atomic_load(&receive->ticket.done))

@@ -20,6 +20,17 @@ struct readiness {
 
 bool isomem_net_reaches_gpu_memory(struct isomem_net *net) { return net->facts.reaches_gpu_memory; }
 
+bool isomem_net_may_use_rdma(struct isomem_net *net) { return net->facts.may_use_rdma; }
+
+/* UCX would go by the CPUs that the PE may run on. Until it attaches those are all, so every PE would take the same
+ * NIC.
+ */
+static void choose_nics(struct isomem_net *net, const char *call) {
+    char bus_id[32];
+    const bool is_named = net->hooks->name_gpu(call, bus_id, sizeof bus_id);
+    isomem_nics_near_gpu("/sys/class/infiniband", is_named ? bus_id : NULL, net->nics);
+}
+
 static int open_plugin(struct isomem_net *net, const char *call) {
     const struct isomem_ucx_plugin *plugin =
         isomem_plugin_find(call, "isomem-ucx.so", "isomem_ucx_plugin",
@@ -30,11 +41,15 @@ static int open_plugin(struct isomem_net *net, const char *call) {
         return isomem_fail(SHMEMX_ERROR_VERSION, call, "the library is version %s and its UCX plug-in is %s",
                            ISOMEM_VERSION, plugin->version);
     net->ucx = plugin;
-    const char *problem =
-        plugin->open(&isomem_link_events, net, net->job->n_pes - net->job->n_local, &net->worker, &net->facts);
+    choose_nics(net, call);
+    const char *problem = plugin->open(&isomem_link_events, net, net->job->n_pes - net->job->n_local, net->nics,
+                                       &net->worker, &net->facts);
     if (problem)
         return isomem_fail(SHMEMX_ERROR_SYSTEM, call, "UCX cannot start on %s (%s); check UCX_TLS and UCX_NET_DEVICES",
                            isomem_host_of(net->job, net->job->my_pe), problem);
+    if (!net->facts.took_nics)
+        net->nics[0] = '\0';
+    isomem_debug(call, "network devices: %s", net->nics[0] ? net->nics : "as UCX chooses");
     if (!isomem_net_requests_open(net) || !isomem_net_liveness_open(net))
         return isomem_fail_errno(call, "calloc");
     return SHMEMX_SUCCESS;
@@ -89,7 +104,8 @@ static int try_one_link(struct isomem_net *net, const char *call) {
     isomem_peers_await_record(net->job, pe);
     if (!isomem_peer_is_lost(net->job, pe, how, sizeof how))
         return SHMEMX_SUCCESS;
-    isomem_fail(SHMEMX_ERROR_PEER, call, "%s; if it is alive, check UCX_NET_DEVICES, UCX_TLS and the firewall", how);
+    isomem_fail(SHMEMX_ERROR_PEER, call, "%s; if it is alive, check UCX_NET_DEVICES, UCX_TLS and the firewall%s%s", how,
+                net->nics[0] ? ". UCX_NET_DEVICES=all lets this PE use more than " : "", net->nics);
     isomem_net_announce(net, ISOMEM_ABORTED, EXIT_FAILURE, shmemx_last_error());
     return SHMEMX_ERROR_PEER;
 }

@@ -1,8 +1,10 @@
 /* What the files of lib/net keep for one job. Each job has its own UCX worker, lock and thread: UCX pairs up the
  * endpoints between two workers, so closing one job's could break another's. */
 #pragma once
+#include "bootstrap/nics.h"
 #include "core/job.h"
 #include "link.h"
+#include "spares.h"
 #include <poll.h>
 #include <pthread.h>
 
@@ -12,6 +14,7 @@ struct isomem_net {
     const struct isomem_ucx_plugin *ucx;
     struct isomem_ucx *worker; /* null once it is closed */
     struct isomem_ucx_facts facts;
+    char nics[ISOMEM_NIC_LIST_BYTES]; /* those near its GPU; empty for any */
     bool addresses_swapped;
 
     /* link.c */
@@ -22,6 +25,7 @@ struct isomem_net {
     struct isomem_net_link *busy;    /* those with work that UCX's callbacks may not do */
     struct isomem_net_link *put_off; /* those whose next message is not ready to be handled */
     struct isomem_outgoing *queue, **queue_end;
+    struct isomem_spares spares;
     bool eventful; /* something has ended that a thread may be waiting for */
     bool open;     /* as the process ends, other threads may outlive UCX */
 

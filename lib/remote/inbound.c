@@ -2,7 +2,6 @@
  * Nothing here calls CUDA or waits, so the links and their heartbeats go on whatever the GPU does. Their lock guards
  * all of it.
  */
-#include "core/settings.h"
 #include "net/net.h"
 #include "remote.h"
 #include <string.h>
@@ -50,16 +49,6 @@ char *isomem_gpu_at(size_t offset, size_t bytes) {
     char *address = isomem_pointer((uintptr_t)isomem_job.gpu_heap->base + offset);
     const size_t rest = inbound.open ? isomem_gpu_bytes_from(isomem_job.gpu_heap, address) : 0;
     return rest && bytes <= rest ? address : NULL;
-}
-
-bool isomem_gpu_is_reached_by_ucx(void) {
-    if (!isomem_settings.ucx_gpu || !isomem_net_reaches_gpu_memory(isomem_job.net) ||
-        isomem_job.gpu_heap->provider == &isomem_host_provider)
-        return false;
-    cu_context current = NULL;
-    if (isomem_cuda.cuCtxGetCurrent(&current) == CU_OK && !current)
-        isomem_cuda.cuCtxSetCurrent(isomem_device.context); /* UCX's copies need one */
-    return true;
 }
 
 static uint64_t done(void) { return __atomic_load_n(&inbound.ring->done, __ATOMIC_ACQUIRE); }

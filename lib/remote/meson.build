@@ -1,6 +1,6 @@
 lib_sources += files(
-  'cells.c', 'channels.c', 'copies.c', 'enqueue.c', 'inbound.c', 'inbound_kernels.c', 'pairs.c', 'proxy.c', 'pump.c',
-  'target.c', 'team.c', 'whole.c', 'worker.c',
+  'cells.c', 'channels.c', 'copies.c', 'direct.c', 'enqueue.c', 'inbound.c', 'inbound_kernels.c', 'pairs.c', 'proxy.c',
+  'pump.c', 'target.c', 'team.c', 'whole.c', 'worker.c',
 )
 lib_kernels += {
   'remote': {'source': files('kernels.cu'), 'serves_inbound': true},

@@ -28,6 +28,9 @@ bool isomem_inbound_kernels_have_failed(void);
 /* Other machines' operations on this PE's memory. */
 extern const struct isomem_handler isomem_net_on_put, isomem_net_on_get, isomem_net_on_atomic, isomem_net_on_flush;
 
+/* Collective on the world, once it has its scratch: finds out whether UCX itself is to reach the GPU heaps. */
+int isomem_direct_decide(struct isomem_team *world, const char *call);
+
 /* For those on the GPU heap, the next five need the links' lock, and never wait. */
 
 /* Null unless the range is in an allocation. */

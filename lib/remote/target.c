@@ -70,11 +70,14 @@ static bool is_direct(const struct access *access) {
 static bool is_ready_to_copy(struct isomem_net *net, const struct isomem_header *header) {
     (void)net;
     const struct access access = header->details[0] ? access_of(header) : (struct access){0};
-    if (!access.address || is_direct(&access))
+    if (!access.address)
         return isomem_inbound_is_settled((int)header->from);
     const bool inward = header->kind == ISOMEM_MESSAGE_PUT;
     const struct isomem_inbound_op op = copy_op(&access, inward);
-    return isomem_inbound_is_ready(access.from, &op, !inward);
+    if (!is_direct(&access))
+        return isomem_inbound_is_ready(access.from, &op, !inward);
+    /* A put that UCX has sent with no rendezvous needs the ring after all. */
+    return isomem_inbound_is_settled(access.from) && (!inward || isomem_inbound_is_ready(access.from, &op, false));
 }
 
 static struct isomem_landing place_put(struct isomem_net *net, const struct isomem_header *header, size_t bytes) {
@@ -83,6 +86,14 @@ static struct isomem_landing place_put(struct isomem_net *net, const struct isom
     atomic_thread_fence(memory_order_release);
     return access.bytes == bytes && is_direct(&access) ? (struct isomem_landing){access.address, access.on_gpu}
                                                        : (struct isomem_landing){0};
+}
+
+/* One that goes straight to its place must not show before the operations that came first. */
+static bool place_put_ahead(struct isomem_net *net, const struct isomem_header *header, size_t bytes, bool all_placed,
+                            struct isomem_landing *landing) {
+    (void)net, (void)bytes, (void)all_placed, (void)landing;
+    const struct access access = access_of(header);
+    return !is_direct(&access);
 }
 
 static bool take_put(struct isomem_net *net, const struct isomem_header *header, const void *data, size_t bytes) {
@@ -200,7 +211,7 @@ static bool take_flush(struct isomem_net *net, const struct isomem_header *heade
     return true;
 }
 
-const struct isomem_handler isomem_net_on_flush = {is_settled, NULL, take_flush},
-                            isomem_net_on_put = {is_ready_to_copy, place_put, take_put},
-                            isomem_net_on_get = {is_ready_to_copy, NULL, take_get},
-                            isomem_net_on_atomic = {is_ready_to_update, NULL, take_atomic};
+const struct isomem_handler isomem_net_on_flush = {is_settled, NULL, take_flush, NULL},
+                            isomem_net_on_put = {is_ready_to_copy, place_put, take_put, place_put_ahead},
+                            isomem_net_on_get = {is_ready_to_copy, NULL, take_get, NULL},
+                            isomem_net_on_atomic = {is_ready_to_update, NULL, take_atomic, NULL};

@@ -12,6 +12,8 @@ static int add_team(struct isomem_team *team, const char *call) {
     if (code)
         return code;
     isomem_lane_of(team, ISOMEM_LANE_GPU_MACHINE)->gpu = team->gpu;
+    if (team == isomem_team_world() && (code = isomem_direct_decide(team, call)))
+        return code;
     code = isomem_channels_open(team, call);
     return isomem_team_agree(team, call, code ? code : isomem_worker_start(team, call));
 }

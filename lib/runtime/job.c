@@ -135,13 +135,15 @@ static void raise_on_world(int code) { isomem_team_raise_last_error(isomem_team_
     [ISOMEM_MESSAGE_POST] = &isomem_net_on_post, [ISOMEM_MESSAGE_TEAM_NEWS] = &isomem_net_on_team_news,                \
     [ISOMEM_MESSAGE_RING] = &isomem_net_on_ring
 
-static const struct isomem_net_hooks hooks_when_alone = {.handlers = {HANDLERS_OF_TEAMS}, .leave = isomem_exit_leave};
+static const struct isomem_net_hooks hooks_when_alone = {
+    .handlers = {HANDLERS_OF_TEAMS}, .leave = isomem_exit_leave, .name_gpu = isomem_name_chosen_gpu};
 static const struct isomem_net_hooks hooks_of_world = {
     {HANDLERS_OF_TEAMS, [ISOMEM_MESSAGE_PUT] = &isomem_net_on_put, [ISOMEM_MESSAGE_GET] = &isomem_net_on_get,
      [ISOMEM_MESSAGE_ATOMIC] = &isomem_net_on_atomic},
     isomem_exit_leave,
     isomem_proxy_drain,
-    raise_on_world};
+    raise_on_world,
+    isomem_name_chosen_gpu};
 
 static int set_up(struct isomem_job *job, const char *call, struct isomem_bootstrap *bootstrap,
                   const struct isomem_pe_info *infos) {

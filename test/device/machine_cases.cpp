@@ -3,7 +3,9 @@
 #include "in_kernel.h"
 #include "primitives.h"
 
+#include <atomic>
 #include <chrono>
+#include <dlfcn.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <optional>
@@ -21,17 +23,18 @@ void need_machines() {
 }
 
 // By all PEs, once nothing is under way.
-uint64_t bytes_received_over_tcp() {
+template <class Field>
+uint64_t counted_by_tcp(Field tcp_info::*field) {
     constexpr int most_descriptors = 1024;
     settle();
-    uint64_t bytes = 0;
+    uint64_t count = 0;
     for (int descriptor = 0; descriptor < most_descriptors; descriptor++) {
         tcp_info facts{};
         socklen_t length = sizeof facts;
         if (getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &facts, &length) == 0)
-            bytes += facts.tcpi_bytes_received;
+            count += facts.*field;
     }
-    const std::vector<uint64_t> all = gather(bytes);
+    const std::vector<uint64_t> all = gather(count);
     return std::accumulate(all.begin(), all.end(), uint64_t{0});
 }
 
@@ -43,10 +46,34 @@ int first_pe_remote_from_0() {
 }
 
 void expect_traffic(const char *what, size_t least, const std::function<void()> &enqueue) {
-    const uint64_t before = bytes_received_over_tcp();
+    const uint64_t before = counted_by_tcp(&tcp_info::tcpi_bytes_received);
     enqueue();
-    const uint64_t bytes = bytes_received_over_tcp() - before;
+    const uint64_t bytes = counted_by_tcp(&tcp_info::tcpi_bytes_received) - before;
     EXPECT(bytes >= least && bytes < least + least / 8, "%s sent %lu bytes, and needs %zu", what, bytes, least);
+}
+
+size_t count_remote_pairs() {
+    const std::vector<int> machines = machines_of(SHMEM_TEAM_WORLD);
+    size_t pairs = 0;
+    for (const int machine : machines)
+        pairs += machines.size() - static_cast<size_t>(std::count(machines.begin(), machines.end(), machine));
+    return pairs;
+}
+
+// A short message is one segment. The margin is for pings, and is less than a further `hop` for each call.
+void expect_messages(const char *what, size_t needed, size_t hop, const std::function<void()> &enqueue) {
+    constexpr size_t calls = 32;
+    const Graph graph(stream, enqueue);
+    EXPECT(graph.nodes == 2, "%s is %zu kernels", what, graph.nodes);
+    graph.replay(stream); // which makes the connections
+    const auto count = [] { return static_cast<int64_t>(counted_by_tcp(&tcp_info::tcpi_data_segs_in)); };
+    const int64_t start = count(), before = count();
+    for (size_t call = 0; call < calls; call++)
+        graph.replay(stream);
+    const int64_t segments = count() - before - (before - start); // counting sends some too
+    EXPECT(segments > static_cast<int64_t>(calls) &&
+               segments < static_cast<int64_t>(calls * (4 * needed + 3 * hop) / 4),
+           "%zu of %s took %ld messages, and one needs %zu", calls, what, segments, needed);
 }
 
 } // namespace
@@ -71,13 +98,45 @@ TEST_CASE(machines, a_byte_crosses_as_seldom_as_it_can) {
     });
     expect_traffic("an allgather", others * count * 4,
                    [&] { SHMEMX_OK(shmemx_allgather(world, dest.at(), src.at(), 4 * part, stream)); });
-    size_t remote_pairs = 0;
-    for (const int machine : machines)
-        remote_pairs += pes - static_cast<size_t>(std::count(machines.begin(), machines.end(), machine));
-    expect_traffic("an alltoallv", remote_pairs * part * 4, [&] {
+    expect_traffic("a broadcast", others * count * 4,
+                   [&] { SHMEMX_OK(shmemx_broadcast(world, dest.at(), src.at(), 4 * count, 1, stream)); });
+    expect_traffic("an alltoallv", count_remote_pairs() * part * 4, [&] {
         SHMEMX_OK(shmemx_alltoallv(world, dest.at(), count, nullptr, nullptr, src.at(), counts.at<int64_t>(), nullptr,
                                    4, stream));
     });
+}
+
+// Each PE sends every other machine its signature, and then data only once.
+TEST_CASE(machines, a_short_call_takes_one_hop) {
+    need_machines();
+    const std::vector<int> machines = machines_of(SHMEM_TEAM_WORLD);
+    const size_t pes = machines.size(), hop = pes * (std::set<int>(machines.begin(), machines.end()).size() - 1);
+    const size_t part = 64, count = part * pes;
+    const shmem_team_t world = SHMEM_TEAM_WORLD;
+    const Buffer src(Place::ordinary, 4 * count), dest(Place::ordinary, 4 * count), counts(Place::ordinary, 8 * pes);
+    src.fill(0);
+    counts.write(std::vector<int64_t>(pes, part));
+    expect_messages("an allreduce", 2 * hop, hop, [&] {
+        SHMEMX_OK(shmemx_allreduce(world, dest.at(), src.at(), count, SHMEMX_BFLOAT16, SHMEMX_SUM, stream));
+    });
+    expect_messages("an allgather", 2 * hop, hop,
+                    [&] { SHMEMX_OK(shmemx_allgather(world, dest.at(), src.at(), 4 * part, stream)); });
+    expect_messages("an alltoallv", hop + count_remote_pairs(), hop, [&] {
+        SHMEMX_OK(shmemx_alltoallv(world, dest.at(), count, nullptr, nullptr, src.at(), counts.at<int64_t>(), nullptr,
+                                   4, stream));
+    });
+}
+
+// The third kernel would be one that waits for a shared GPU's other PEs.
+TEST_CASE(machines, a_long_call_takes_no_more_kernels) {
+    need_machines();
+    constexpr size_t bytes = 16 << 20;
+    const Buffer data(Place::ordinary, bytes);
+    const Graph graph(stream, [&] {
+        SHMEMX_OK(
+            shmemx_allreduce(SHMEM_TEAM_WORLD, data.at(), data.at(), bytes / 2, SHMEMX_BFLOAT16, SHMEMX_SUM, stream));
+    });
+    EXPECT(graph.nodes <= 3, "an allreduce is %zu kernels", graph.nodes);
 }
 
 TEST_CASE(machines, a_gpu_full_of_waiting_blocks_takes_atomics) {
@@ -187,4 +246,34 @@ TEST_CASE(machines, freeing_completes_puts) {
         settle();
         EXPECT(fresh.read<uint64_t>()[0] == 0, "a put arrived after its memory was freed");
     }
+}
+
+RESTARTING_CASE(machines, ucx_reaches_the_gpu_only_once_every_probe_has_worked) {
+    const auto *transfers = static_cast<const std::atomic<int> *>(dlsym(RTLD_DEFAULT, "test_ucx_gpu_transfers"));
+    if (!transfers || !spans_machines())
+        skip("needs several machines, and test/net/ucx_with_cuda.c");
+    const auto expect_path = [&](const char *wish, const char *fault, bool direct) {
+        const bool hangs = std::string(fault) == "hangs";
+        restart({{"SHMEMX_UCX_GPU", wish},
+                 {"TEST_UCX_CUDA", me == 1 ? fault : ""},
+                 {"SHMEMX_TIMEOUT", hangs ? "8" : "60"}});
+        const int before = *transfers;
+        for (const size_t bytes : {20001, 700001}) { // the first needs no rendezvous
+            const Buffer box(Place::symmetric, bytes);
+            const Bytes sent = noise(bytes, static_cast<uint64_t>(me));
+            Bytes back(bytes);
+            shmem_putmem(box.at(), sent.data(), bytes, next_pe());
+            shmem_getmem(back.data(), box.at(), bytes, next_pe());
+            settle();
+            EXPECT_BYTES(back, sent, "what the get brought back");
+            EXPECT_BYTES(box.read(), noise(bytes, static_cast<uint64_t>(previous_pe())), "the box");
+        }
+        EXPECT((*transfers > before) == (direct && !is_local(previous_pe())),
+               "with '%s' and the fault '%s', UCX made %d transfers on the GPU", wish, fault, *transfers - before);
+    };
+    expect_path("on", "", true);
+    expect_path("off", "", false);
+    expect_path("auto", "", false); // over TCP
+    for (const char *fault : {"fails", "loses-data", "hangs"})
+        expect_path("on", fault, false);
 }

@@ -247,6 +247,11 @@ if have_ucx
     'pes': [4], 'args': ['failures/a_pe_stays_away'], 'timeout': 400, 'sanitize': false,
     'env': device_shim_env + {'SHMEMX_TEST_MACHINES': '0121', 'UCX_NET_DEVICES': 'lo', 'ISOMEM_SHIM_SMS': '32'},
   }
+  pe_tests += {
+    'name': 'device-machines-direct', 'suite': 'shim', 'program': device_test_shim, 'depends': [ucx_with_cuda],
+    'pes': [2], 'args': ['machines/ucx_reaches_the_gpu_only_once_every_probe_has_worked'], 'timeout': 200, 'sanitize': false,
+    'env': device_shim_env + {'SHMEMX_TEST_MACHINES': '01', 'UCX_NET_DEVICES': 'lo', 'LD_PRELOAD': ucx_with_cuda.full_path()},
+  }
 endif
 
 # The case, and what the job must say as it ends.

@@ -47,3 +47,12 @@ test(
   'missing-plug-in', python, args: [files('test_missing_plugin.py'), libisomem, old_program],
   env: test_env + loopback, depends: [lib_plugins, isomem_info], suite: 'net',
 )
+test(
+  'net-internals',
+  executable(
+    'net-internals', 'internals.c',
+    include_directories: '../host', link_with: host_check, dependencies: isomem_internal_dep,
+  ),
+  args: [meson.current_source_dir() / 'switches.xml', ucx_plugin], env: test_env + {'UCX_LOG_LEVEL': 'fatal'}, suite: 'host',
+)
+ucx_with_cuda = shared_module('ucx-with-cuda', 'ucx_with_cuda.c', dependencies: [ucx_dep.partial_dependency(compile_args: true), dependency('dl')])

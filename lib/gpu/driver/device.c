@@ -55,6 +55,12 @@ static int choose(const char *call, int *ordinal, cu_context *current) {
     return code;
 }
 
+bool isomem_name_chosen_gpu(const char *call, char *bus_id, int bytes) {
+    int ordinal = isomem_device.ordinal;
+    return (isomem_device.context || (isomem_has_chosen_gpu(call) && isomem_cuda.cuCtxGetDevice(&ordinal) == CU_OK)) &&
+           isomem_cuda.cuDeviceGetPCIBusId(bus_id, bytes, ordinal) == CU_OK;
+}
+
 int shmemx_gpu_device(void) {
     int ordinal = isomem_device.ordinal;
     cu_context current = NULL;

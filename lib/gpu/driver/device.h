@@ -60,6 +60,9 @@ bool isomem_has_chosen_gpu(const char *call);
 /* An attribute that an older driver does not know counts as 0. */
 int isomem_gpu_attribute(int which, int ordinal);
 
+/* The bus id of the GPU that is attached, or else of that one. False if there is neither. */
+bool isomem_name_chosen_gpu(const char *call, char *bus_id, int bytes);
+
 /* Chooses the GPU and makes its context current. */
 int isomem_device_open(const char *call);
 void isomem_device_close(void);
