@@ -89,6 +89,9 @@ static const char *open_context(struct isomem_ucx *ucx, int pes, const char *nic
     if (may_use_tcp(nics)) {
         prefer(config, "UCX_TCP_CONN_NB", "y");        /* a cut link must not hold up the others */
         prefer(config, "UCX_TCP_RX_SEG_SIZE", "260K"); /* SEGMENT_DATA_BYTES and headers; each costs system calls */
+        /* UCX 1.16 sends a longer message in pieces of this size, which the receiver's segments must hold. */
+        if (!getenv("UCX_TCP_RX_SEG_SIZE"))
+            prefer(config, "UCX_TCP_TX_SEG_SIZE", "64K");
     }
     /* Over TCP a rendezvous saves no copy of what fits one segment, and costs a round trip. */
     ucx->most_eager_bytes =

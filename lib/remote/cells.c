@@ -39,7 +39,7 @@ static size_t count_bytes(const struct isomem_schedule *base, int channel, uint6
     return (size_t)isomem_cells_length(cells, owner, chunk) * (is_result ? cells->size : cells->partial_size);
 }
 
-/* A short call's data follows its signature at once. A long one's waits until the receivers have made room. */
+/* The first chunk follows the signature at once. The others wait until the receivers have made room. */
 static int serve(struct isomem_team *lane, const char *call, const struct isomem_remote_step *step) {
     const struct isomem_remote_team *remote = lane->owner->gpu->remote;
     const struct isomem_round_signature signature = {call, step->signature};
@@ -53,8 +53,7 @@ static int serve(struct isomem_team *lane, const char *call, const struct isomem
     int code = isomem_round_begin(lane, &signature, 0, &unused);
     if (!code) {
         isomem_round_post(lane, &signature);
-        if (schedule.cells.chunks == 1)
-            isomem_pump_send_early(remote->pump);
+        isomem_pump_send_early(remote->pump);
         code = isomem_round_await(lane, &signature);
     }
     return isomem_pump_finish(remote->pump, code);

@@ -22,11 +22,12 @@ bool isomem_gpu_is_reached_by_ucx(void) {
 
 /* Without GPUDirect RDMA, UCX copies with CUDA's calls. Those wait for the program's own, such as a cudaFree, which may
  * in turn wait for a kernel that needs the data. No probe at start-up can show that. */
-static const char *find_obstacle(const struct isomem_job *job) {
+static const char *find_obstacle(const struct isomem_team *world) {
+    const struct isomem_job *job = world->job;
     if (isomem_settings.ucx_gpu == ISOMEM_UCX_GPU_OFF)
         return "SHMEMX_UCX_GPU is off";
-    if (job->gpu_heap->provider == &isomem_host_provider)
-        return "the GPU heap is in host memory";
+    if (job->gpu_heap->provider == &isomem_host_provider || world->gpu->scratch->is_on_host)
+        return "the GPU heap or its scratch is in host memory";
     if (!isomem_net_reaches_gpu_memory(job->net))
         return "UCX has no CUDA support";
     if (isomem_settings.ucx_gpu == ISOMEM_UCX_GPU_ON)
@@ -79,7 +80,7 @@ static int find_objector(struct isomem_team *world, const char *call, const char
 
 int isomem_direct_decide(struct isomem_team *world, const char *call) {
     char reason[REASON_BYTES];
-    const char *obstacle = find_obstacle(world->job);
+    const char *obstacle = find_obstacle(world);
     (void)snprintf(reason, sizeof reason, "%s", obstacle ? obstacle : "");
     int objector = 0, code = find_objector(world, call, reason, &objector);
     const bool probes = !code && objector < 0;

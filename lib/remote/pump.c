@@ -1,6 +1,7 @@
 #include "pump.h"
 
 #include "coll/host/batch.h"
+#include "net/net.h"
 #include <stdlib.h>
 
 enum { FIRST_TOPIC = 2 }; /* after those of the CPU's collectives */
@@ -145,9 +146,11 @@ static bool take_turn(struct isomem_pump *pump, int *open) {
             next = index;
         }
     }
-    if (next >= 0)
-        send_exchange(pump, next);
-    return any || next >= 0;
+    if (next < 0)
+        return any;
+    send_exchange(pump, next);
+    (void)isomem_net_poll(pump->lane->job->net); /* or a run of sends would wake the progress thread */
+    return true;
 }
 
 /* A kernel that waits for its machine's other members has a deadline of its own, and knows more. */

@@ -1,4 +1,4 @@
-/* The step between machines of an allreduce, a reduce-scatter or an allgather, on the CPU or for the GPU.
+/* The step between machines of an allreduce, a reduce-scatter or an allgather on the CPU.
  *
  * The array has a part for each rank, and chunk k is the k-th cell of every part. A share is the cells of one chunk
  * that this PE forwards, laid out by the positions' `cell`. Forwarders send their machine's partial result of a cell to
