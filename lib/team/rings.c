@@ -62,4 +62,11 @@ static bool take_word(struct isomem_net *net, const struct isomem_header *header
     return true;
 }
 
-const struct isomem_handler isomem_net_on_ring = {.take = take_word};
+/* A ring may go away during a fetch, so the data lands in a buffer of the link's. */
+static bool place_word_ahead(struct isomem_net *net, const struct isomem_header *header, size_t bytes, bool all_placed,
+                             struct isomem_landing *landing) {
+    (void)net, (void)header, (void)bytes, (void)all_placed, (void)landing;
+    return true;
+}
+
+const struct isomem_handler isomem_net_on_ring = {.take = take_word, .place_ahead = place_word_ahead};
