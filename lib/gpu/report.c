@@ -24,7 +24,7 @@ static uint64_t call_number(const struct isomem_report *report) {
     return ((report->number - isomem_settings.first_count) << ISOMEM_CALL_SHIFT >> ISOMEM_CALL_SHIFT) + 1;
 }
 
-static void add_shortage_of_queues(struct isomem_text *text) {
+void isomem_add_shortage_of_queues(struct isomem_text *text) {
     const int streams = isomem_room_count_places(), queues = isomem_hardware_queues();
     if (streams > 1 && streams >= queues)
         isomem_add_text(
@@ -68,7 +68,7 @@ static void add_wait(struct isomem_text *text, const struct isomem_team *team, c
         isomem_add_text(text, "; every PE made the call, but the data of PE %d did not come",
                         pe_of(team, report->rank));
     if (report->missing || report->wait == ISOMEM_WAIT_MESSAGE)
-        add_shortage_of_queues(text);
+        isomem_add_shortage_of_queues(text);
 }
 
 static void add_departure(struct isomem_text *text, const struct isomem_team *whole,

@@ -24,3 +24,6 @@ bool isomem_raise_report(struct isomem_team *team, const struct isomem_report *r
 /* By collective: raises an ISOMEM_FAULT_INPUT. A feature whose kernels report one sets its entry as it opens. */
 extern int (*isomem_input_raisers[ISOMEM_COLLECTIVE_COUNT])(struct isomem_team *team,
                                                             const struct isomem_report *report);
+
+/* For a timeout: says so if this PE's streams may have run out of hardware queues. */
+void isomem_add_shortage_of_queues(struct isomem_text *text);

@@ -35,6 +35,7 @@ struct isomem_cells_arguments {
     struct isomem_reduction how;
     struct isomem_factor factor;
     struct isomem_channel_view view;
+    struct isomem_signature signature;
     struct isomem_launch launch;
 };
 
@@ -48,5 +49,6 @@ struct isomem_pairs_arguments {
     uint64_t most_early; /* elements in each leg of a PE that sends early */
     const char *tables;  /* from the host: one for each channel */
     struct isomem_channel_view view;
+    struct isomem_signature signature;
     struct isomem_launch launch;
 };

@@ -86,6 +86,7 @@ static int enqueue(struct isomem_plan *plan, enum isomem_collective collective, 
         .step = {.signature = isomem_plan_signature(plan, collective, request->nelems), .run = serve}};
     _Static_assert(sizeof cells <= sizeof step.step.arguments, "a step has room for them");
     memcpy(step.step.arguments, &cells, sizeof cells);
+    arguments.signature = step.step.signature;
     return isomem_remote_enqueue_with_channels(plan, &step, &arguments.launch, &arguments);
 }
 

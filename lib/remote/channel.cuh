@@ -22,7 +22,7 @@ ISOMEM_DEVICE_COLD int isomem_await_answer(const isomem_team_view &team, const u
 struct isomem_net_channel {
     isomem_call &call;
     const isomem_channel_view &view;
-    isomem_channel<isomem_part_group> local; // with the same block of the machine's other members
+    isomem_channel<isomem_block_group> local; // with the same channel of the machine's other members
     uint32_t exchanges = 0;
 
     ISOMEM_DEVICE char *out_slot(uint32_t slot) const {

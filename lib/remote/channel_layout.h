@@ -1,7 +1,7 @@
 /* What the kernel of a collective across machines shares with the team's host thread. Valid C and C++.
  *
- * Each block of the kernel is a channel, and takes every so many chunks of the call from start to end. It works with
- * the same block of the machine's other members through the bulk scratch, and with other machines in exchanges: it
+ * A channel is a block of the kernel that takes every so many chunks of the call from start to end. It works with the
+ * same channel of the machine's other members through the bulk scratch, and with other machines in exchanges: it
  * fills its out slots in pinned memory and asks, and the host answers once those have been sent and its in slots are
  * full. Channels never wait for each other, so while one's chunk crosses, the others' are being summed or copied. */
 #pragma once

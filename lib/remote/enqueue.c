@@ -49,6 +49,20 @@ int isomem_remote_plan_grid(struct isomem_plan *plan, const struct isomem_channe
     return SHMEMX_SUCCESS;
 }
 
+/* Calls of several teams take turns at a GPU's room in an order that only the PEs of one machine keep, so a call that
+ * waits for other machines must not need a turn. It takes fewer blocks than it has channels instead. */
+static int fit_grid(const struct isomem_request *request, struct isomem_launch *launch) {
+    struct isomem_place_of_call place;
+    cu_context previous = isomem_device_enter();
+    const int code = isomem_find_place(request->call, request->stream, &place);
+    isomem_device_leave(previous);
+    const int others = code ? 0 : isomem_room_note_call(request->team, place, 0);
+    launch->eager = launch->is_long = true; /* which asks for the most */
+    while (launch->signature.blocks > 1 && isomem_make_room(launch, false, others) != ISOMEM_NO_GATE)
+        launch->signature.blocks--;
+    return code;
+}
+
 /* The step has a small kernel of its own, so that the hosts compare the calls whatever the large one waits for. */
 int isomem_remote_enqueue_with_channels(const struct isomem_plan *plan, struct isomem_step_arguments *step,
                                         struct isomem_launch *launch, const void *arguments) {
@@ -56,13 +70,13 @@ int isomem_remote_enqueue_with_channels(const struct isomem_plan *plan, struct i
     struct isomem_team *team = request->team;
     step->step.part = ISOMEM_REMOTE_WITH_CHANNELS;
     launch->signature = step->step.signature;
-    launch->parts = 1;
     launch->frees_workspace = request->frees_workspace;
-    launch->is_long = request->bytes >= plan->profile->long_call;
-    int code = enqueue_step(request->call, team, request->stream, step, ISOMEM_WARP_THREADS);
+    int code = fit_grid(request, launch);
+    if (code || (code = enqueue_step(request->call, team, request->stream, step, ISOMEM_WARP_THREADS)))
+        return code;
     /* A call that is enqueued in part would leave the other PEs, and the team's thread, waiting for the rest. */
-    if (!code && (code = isomem_enqueue(request->call, isomem_lane_of(team, ISOMEM_LANE_GPU_MACHINE), request->stream,
-                                        plan->kernel, launch, arguments)))
+    if ((code = isomem_enqueue(request->call, isomem_lane_of(team, ISOMEM_LANE_GPU_MACHINE), request->stream,
+                               plan->kernel, launch, arguments)))
         isomem_team_raise_last_error(team, code);
     return code;
 }

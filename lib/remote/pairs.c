@@ -163,6 +163,7 @@ static int enqueue(const struct isomem_plan *started, const struct isomem_alltoa
         numbers.has[array] = (step.arrays[array] = arguments.arrays[array]) != NULL;
     _Static_assert(sizeof numbers <= sizeof step.step.arguments, "a step has room for them");
     memcpy(step.step.arguments, &numbers, sizeof numbers);
+    arguments.signature = step.step.signature;
     return isomem_remote_enqueue_with_channels(&plan, &step, &arguments.launch, &arguments);
 }
 

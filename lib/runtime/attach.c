@@ -340,4 +340,5 @@ const struct isomem_team_hooks isomem_feature_hooks = {create_team,
                                                        isomem_status_page_read,
                                                        isomem_status_page_update,
                                                        isomem_alone_create_from,
-                                                       isomem_alone_destroy};
+                                                       isomem_alone_destroy,
+                                                       isomem_add_shortage_of_queues};

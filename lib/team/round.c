@@ -65,6 +65,8 @@ static int check_deadline(struct isomem_team *team, const struct isomem_round_si
         isomem_add_text(&facts, count > 1 ? " (the first on %s)" : " on %s", team->members[first].peer->host);
     isomem_add_text(&facts, "; this PE has ");
     isomem_add_call(&facts, call, &signature->fields);
+    if (team->lane >= ISOMEM_LANE_GPU)
+        isomem_team_hooks->explain_absence(&facts);
     if (count && isomem_round_has_deadline(team, call))
         return isomem_team_raise(team, SHMEMX_ERROR_TIMEOUT, call, "timed out %s", facts.at);
     if (count && isomem_backoff_should_warn(backoff))

@@ -65,6 +65,7 @@ extern const struct isomem_team_hooks {
     int (*create_alone)(struct isomem_team *parent, const char *call, const int *ranks, int count,
                         struct isomem_team **team);
     void (*destroy_alone)(struct isomem_team *team);
+    void (*explain_absence)(struct isomem_text *text); /* adds what may keep a PE from its GPU call */
 } * isomem_team_hooks;
 
 void isomem_team_set_timeout(struct isomem_team *team, double seconds);

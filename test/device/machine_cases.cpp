@@ -127,7 +127,6 @@ TEST_CASE(machines, a_short_call_takes_one_hop) {
     });
 }
 
-// The third kernel would be one that waits for a shared GPU's other PEs.
 TEST_CASE(machines, a_long_call_takes_no_more_kernels) {
     need_machines();
     constexpr size_t bytes = 16 << 20;
@@ -136,7 +135,27 @@ TEST_CASE(machines, a_long_call_takes_no_more_kernels) {
         SHMEMX_OK(
             shmemx_allreduce(SHMEM_TEAM_WORLD, data.at(), data.at(), bytes / 2, SHMEMX_BFLOAT16, SHMEMX_SUM, stream));
     });
-    EXPECT(graph.nodes <= 3, "an allreduce is %zu kernels", graph.nodes);
+    EXPECT(graph.nodes == 2, "an allreduce is %zu kernels", graph.nodes);
+}
+
+// Were they to take turns at a GPU's room, each machine would give it to another team. On the shim they have fewer
+// blocks than channels.
+TEST_CASE(machines, long_calls_of_two_teams_in_opposite_orders) {
+    need_machines();
+    const size_t count = sized<size_t>(4 << 20, 70000) * static_cast<size_t>(npes);
+    const Team first, second;
+    const Stream other;
+    Runner one(8 * count + 4096, first.handle), two(8 * count + 4096, second.handle);
+    two.queue = other.handle;
+    Call call({}, count);
+    call.threads = sized(0, 64);
+    for (const bool opposite : {false, true}) { // the first round loads the kernels that fill and check
+        const bool turned = opposite && is_local(0);
+        (turned ? two : one).run(call);
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+        (turned ? one : two).run(call);
+        one.finish(), two.finish();
+    }
 }
 
 TEST_CASE(machines, a_gpu_full_of_waiting_blocks_takes_atomics) {

@@ -204,6 +204,7 @@ foreach job : have_ucx ? [
     'alltoallv/bad_numbers', 'moe_failures/bad_expert_id', 'failures/mismatched_counts',
   ], {}],
   [4, '0110', ['routed', 'routed_failures/not_its_routing'], {}],
+  [2, '01', ['scratch/larger_messages', 'scratch/skewed_alltoallv'], {'GPUS': '1', 'SMS': '16', 'FREE_SMS': '16/1'}],
   [5, '10001', ['SHMEMX_GPU_HEAP=ipc', device_remote_core, 'api_types/arrays_on_streams', 'scratch/allgather'], {'ATOMICS': '0'}],
   [6, '001002', ['SHMEMX_GPU_HEAP=host', 'SHMEMX_GPU_HEAP_SIZE=80M', 'STRESS_CALLS=100', 'stress', 'machines'], {'SMS': '2'}],
 ] : []
