@@ -57,9 +57,12 @@ static int fit_grid(const struct isomem_request *request, struct isomem_launch *
     const int code = isomem_find_place(request->call, request->stream, &place);
     isomem_device_leave(previous);
     const int others = code ? 0 : isomem_room_note_call(request->team, place, 0);
-    launch->eager = launch->is_long = true; /* which asks for the most */
-    while (launch->signature.blocks > 1 && isomem_make_room(launch, false, others) != ISOMEM_NO_GATE)
-        launch->signature.blocks--;
+    struct isomem_launch together = {.eager = true, .signature = launch->signature};
+    for (; launch->signature.blocks > 1; launch->signature.blocks--) {
+        together.signature.blocks = (uint16_t)(launch->signature.blocks + others);
+        if (isomem_make_room(&together, false, 0) == ISOMEM_NO_GATE)
+            break;
+    }
     return code;
 }
 
