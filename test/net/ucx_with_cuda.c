@@ -41,8 +41,9 @@ EXPORT ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *he
     const bool on_gpu = take_as_host(&how);
     if (on_gpu && is_told("fails"))
         return UCS_STATUS_PTR(UCS_ERR_IO_ERROR); /* NOLINT(performance-no-int-to-ptr) */
-    for (const bool hangs = on_gpu && is_told("hangs"); hangs;)
-        pause();
+    if (on_gpu && is_told("hangs"))
+        for (;;)
+            pause();
     return real(ep, id, header, header_length, buffer, count, &how);
 }
 
