@@ -24,6 +24,9 @@ void isomem_net_forget(struct isomem_job *job);
 bool isomem_net_reaches_gpu_memory(struct isomem_net *net);
 bool isomem_net_may_use_rdma(struct isomem_net *net);
 
+/* Whether UCX notices that GPU memory is unmapped. If not, a NIC may reach the old pages after an address is reused. */
+bool isomem_net_sees_unmaps(struct isomem_net *net);
+
 /* A copy from GPU memory to GPU memory through this PE's NIC. It has a thread and UCX workers of its own, so the job's
  * links come to no harm if it fails or hangs. */
 struct isomem_net_probe {

@@ -18,6 +18,8 @@ struct readiness {
     char message[600];
 };
 
+bool isomem_net_sees_unmaps(struct isomem_net *net) { return net->facts.sees_unmaps; }
+
 bool isomem_net_reaches_gpu_memory(struct isomem_net *net) { return net->facts.reaches_gpu_memory; }
 
 bool isomem_net_may_use_rdma(struct isomem_net *net) { return net->facts.may_use_rdma; }

@@ -52,11 +52,15 @@ static void on_broken(void *token, ucp_ep_h endpoint, ucs_status_t status) {
     events->broken(token, ucs_status_string(status));
 }
 
-/* A user's own setting wins. Before 1.17, UCX takes a transport's settings without their prefix. */
-static void prefer(ucp_config_t *config, const char *variable, const char *value) {
+static bool is_older_than(unsigned minor_of_one) {
     unsigned major = 0, minor = 0, release = 0;
     ucp_get_version(&major, &minor, &release);
-    const bool bare = major == 1 && minor < 17 && strstr(variable, "UCX_TCP_");
+    return major == 1 && minor < minor_of_one;
+}
+
+/* A user's own setting wins. Before 1.17, UCX takes a transport's settings without their prefix. */
+static void prefer(ucp_config_t *config, const char *variable, const char *value) {
+    const bool bare = is_older_than(17) && strstr(variable, "UCX_TCP_");
     if (!getenv(variable))
         (void)ucp_config_modify(config, variable + strlen(bare ? "UCX_TCP_" : "UCX_"), value);
 }
@@ -113,6 +117,7 @@ static const char *describe(struct isomem_ucx *ucx, struct isomem_ucx_facts *fac
         return problem;
     facts->address = ucx->address = place.address;
     facts->address_bytes = place.address_length;
+    facts->sees_unmaps = !is_older_than(18);
     facts->reaches_gpu_memory = features.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA);
     return problem_of("ucp_worker_get_efd", ucp_worker_get_efd(ucx->worker, &facts->descriptor));
 }
@@ -226,9 +231,10 @@ static void send_message(struct isomem_ucx *ucx, void *endpoint, const void *hea
                          const void *data, size_t bytes, bool on_gpu, void *token) {
     ucp_request_param_t how = request_for(token, on_gpu);
     how.cb.send = on_sent;
-    if (!on_gpu && bytes && bytes <= ucx->most_eager_bytes) {
+    /* An eager send would pack GPU memory with a copy of CUDA's, which the program's own calls can hold up. */
+    if (bytes && (on_gpu || bytes <= ucx->most_eager_bytes)) {
         how.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-        how.flags = UCP_AM_SEND_FLAG_EAGER;
+        how.flags = on_gpu ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER;
     }
     ucs_status_ptr_t request = ucp_am_send_nbx(endpoint, MESSAGE_ID, header, header_bytes, data, bytes, &how);
     if (!UCS_PTR_IS_PTR(request))

@@ -21,6 +21,7 @@ struct isomem_ucx_facts {
     size_t address_bytes;
     int descriptor; /* readable once there is work, after may_sleep() */
     bool reaches_gpu_memory, may_use_rdma;
+    bool sees_unmaps; /* of CUDA's virtual memory, and drops its registrations then */
     bool took_nics;
 };
 

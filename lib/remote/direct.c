@@ -30,6 +30,8 @@ static const char *find_obstacle(const struct isomem_team *world) {
         return "the GPU heap or its scratch is in host memory";
     if (!isomem_net_reaches_gpu_memory(job->net))
         return "UCX has no CUDA support";
+    if (job->gpu_heap->provider->unmap && isomem_net_may_use_rdma(job->net) && !isomem_net_sees_unmaps(job->net))
+        return "RDMA into the vmm heap needs UCX 1.18";
     if (isomem_settings.ucx_gpu == ISOMEM_UCX_GPU_ON)
         return NULL;
     if (!isomem_net_may_use_rdma(job->net))

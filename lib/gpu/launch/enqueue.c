@@ -163,7 +163,11 @@ int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stre
     launch->eager = !place.capture;
     if (place.capture)
         gpu->has_unseen_users = true;
-    const enum isomem_gate wanted = isomem_make_room(launch, grid.early, others);
+    enum isomem_gate wanted = isomem_make_room(launch, grid.early, others);
+    /* A call across machines has cut its grid to fit instead. Another thread's team may have grown since, but a gate
+     * would post that grid, on which the PEs need not agree. */
+    if (team->owner)
+        wanted = ISOMEM_NO_GATE, launch->admitted = false;
     pthread_mutex_lock(&gpu->launching);
     struct predecessors before = {false, false};
     if (!code && place.capture)
