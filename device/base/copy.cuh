@@ -87,18 +87,32 @@ ISOMEM_DEVICE void isomem_copy_vectors(int rank, int size, isomem_vector *to, si
 
 constexpr uint32_t ISOMEM_SHORT_COPY_BYTES = 64;
 
-// Depth vectors are in flight in each thread, at four registers each.
-template <class Way, int Depth>
-ISOMEM_DEVICE void isomem_copy_in_line(int rank, int size, char *to, const char *from, size_t bytes) {
-    if (bytes < ISOMEM_SHORT_COPY_BYTES)
-        return isomem_copy_short<Way>(rank, size, to, from, (uint32_t)bytes);
+// A copy that is not short: `head` bytes, `count` vectors that are aligned at the destination, and the rest.
+struct isomem_copy_split {
+    uint32_t head, shift; // the source's vectors are aligned but for so many bytes
+    size_t count;
+
+    ISOMEM_DEVICE size_t tail() const { return head + count * 16; }
+};
+
+ISOMEM_DEVICE isomem_copy_split isomem_split_copy(const char *to, const char *from, size_t bytes) {
     const uint32_t shift = (uint32_t)((uintptr_t)from - (uintptr_t)to) % 16;
     // Splicing reads whole aligned vectors, so it keeps one vector away from each end of the source.
     const uint32_t margin = shift ? 16 : 0;
     // In a long copy each warp's store fills whole cache lines.
     const uint32_t boundary = bytes < 4096 ? 16 : 128;
     const uint32_t head = ((uint32_t)(0 - (uintptr_t)to - margin) & (boundary - 1)) + margin;
-    const size_t count = (bytes - head - margin) / 16, tail = head + count * 16;
+    return {head, shift, (bytes - head - margin) / 16};
+}
+
+// Depth vectors are in flight in each thread, at four registers each.
+template <class Way, int Depth>
+ISOMEM_DEVICE void isomem_copy_in_line(int rank, int size, char *to, const char *from, size_t bytes) {
+    if (bytes < ISOMEM_SHORT_COPY_BYTES)
+        return isomem_copy_short<Way>(rank, size, to, from, (uint32_t)bytes);
+    const isomem_copy_split parts = isomem_split_copy(to, from, bytes);
+    const uint32_t head = parts.head, shift = parts.shift;
+    const size_t count = parts.count, tail = parts.tail();
     const isomem_vector *source = (const isomem_vector *)(from + head - shift);
     if (shift)
         isomem_copy_vectors<Way, Depth / 2>(rank, size, (isomem_vector *)(to + head), count, [=](size_t i) {
@@ -134,43 +148,44 @@ ISOMEM_DEVICE_COLD void isomem_copy_bytes(int rank, int size, char *to, const ch
         }                                                                                                              \
     } while (false)
 
-// One aligned element is copied in line, where a value that the caller has just stored need not be loaded again.
 template <class Way, class Group>
-ISOMEM_DEVICE void isomem_copy(Group group, void *to, const void *from, size_t bytes, size_t element = 1) {
-    if (element == 1 || element > 8 || bytes != element)
-        isomem_copy_bytes<Way>(group.rank(), group.size(), (char *)to, (const char *)from, bytes);
-    else if (group.rank() == 0)
-        ISOMEM_WITH_WORD(element, Way::store((Word *)to, Way::load((const Word *)from)));
+ISOMEM_DEVICE void isomem_copy(Group group, void *to, const void *from, size_t bytes) {
+    isomem_copy_bytes<Way>(group.rank(), group.size(), (char *)to, (const char *)from, bytes);
 }
 
+// Strides count bytes, from one of this thread's elements to its next. It has `count` of them.
 template <class Way, class Word>
-ISOMEM_DEVICE void isomem_copy_words(int rank, int size, Word *to, const Word *from, ptrdiff_t to_stride,
-                                     ptrdiff_t from_stride, size_t count) {
+ISOMEM_DEVICE void isomem_copy_words(char *to, const char *from, ptrdiff_t to_stride, ptrdiff_t from_stride,
+                                     int64_t count) {
     constexpr int depth = 4;
     ISOMEM_NO_UNROLL
-    for (size_t i = rank; i < count; i += (size_t)depth * size) {
+    for (; count > 0; count -= depth) {
         Word batch[depth];
         ISOMEM_UNROLL
-        for (int k = 0; k < depth; k++)
-            batch[k] =
-                Way::load(from + (ptrdiff_t)(i + (size_t)k * size < count ? i + (size_t)k * size : i) * from_stride);
+        for (int k = 0; k < depth; k++, from += from_stride)
+            batch[k] = k < count ? Way::load((const Word *)from) : 0;
         ISOMEM_UNROLL
-        for (int k = 0; k < depth; k++)
-            if (i + (size_t)k * size < count)
-                Way::store(to + (ptrdiff_t)(i + (size_t)k * size) * to_stride, batch[k]);
+        for (int k = 0; k < depth; k++, to += to_stride)
+            if (k < count)
+                Way::store((Word *)to, batch[k]);
     }
+}
+
+template <class Way>
+ISOMEM_DEVICE_COLD void isomem_copy_spaced(char *to, const char *from, ptrdiff_t to_stride, ptrdiff_t from_stride,
+                                           int64_t count, uint32_t element) {
+    ISOMEM_WITH_WORD(element, isomem_copy_words<Way, Word>(to, from, to_stride, from_stride, count));
 }
 
 // Strides count elements. One of 16 bytes takes two passes.
 template <class Way>
-ISOMEM_DEVICE_COLD void isomem_copy_strided(int rank, int size, char *to, const char *from, ptrdiff_t to_stride,
-                                            ptrdiff_t from_stride, size_t count, size_t element) {
-    const size_t words = element > 8 ? 2 : 1;
+ISOMEM_DEVICE void isomem_copy_strided(int rank, int size, char *to, const char *from, ptrdiff_t to_stride,
+                                       ptrdiff_t from_stride, size_t count, size_t element) {
+    const ptrdiff_t to_bytes = to_stride * (ptrdiff_t)element, from_bytes = from_stride * (ptrdiff_t)element;
     ISOMEM_NO_UNROLL
-    for (size_t word = 0; word < words; word++)
-        ISOMEM_WITH_WORD(element, isomem_copy_words<Way>(rank, size, (Word *)to + word, (const Word *)from + word,
-                                                         (ptrdiff_t)(to_stride * words),
-                                                         (ptrdiff_t)(from_stride * words), count));
+    for (size_t at = 0; at < element; at += 8)
+        isomem_copy_spaced<Way>(to + rank * to_bytes + at, from + rank * from_bytes + at, size * to_bytes,
+                                size * from_bytes, (int64_t)((count + size - 1 - rank) / size), (uint32_t)element);
 }
 
 #endif

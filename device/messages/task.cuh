@@ -100,14 +100,12 @@ struct isomem_task {
 ISOMEM_DEVICE_COLD bool isomem_relay_word(const isomem_remote_queue &queue, const isomem_team_view &team, uint32_t peer,
                                           uint32_t index, bool is_header, uint64_t word, const char *data,
                                           uint32_t bytes) {
-    const char *call = "a message";
     const isomem_warp_group warp;
-    uint32_t ticket = 0;
-    if (warp.any(warp.rank() == 0 && !isomem_remote_claim(queue, team, call, ticket)))
+    isomem_remote_errand errand = {queue, team, "a message"};
+    if (warp.any(warp.rank() == 0 && !errand.claim()))
         return false;
-    ticket = isomem_from_lane(ticket, 0);
-    isomem_remote_slot *slot = &queue.slots[ticket % ISOMEM_REMOTE_SLOTS];
-    isomem_copy<isomem_to_peer>(warp, slot->data, data, bytes);
+    errand.ticket = isomem_from_lane(errand.ticket, 0);
+    isomem_copy<isomem_to_peer>(warp, errand.slot()->data, data, bytes);
     warp.sync();
     const isomem_remote_request request = {ISOMEM_REMOTE_RING,
                                            is_header,
@@ -117,7 +115,7 @@ ISOMEM_DEVICE_COLD bool isomem_relay_word(const isomem_remote_queue &queue, cons
                                            bytes,
                                            (int64_t)word};
     if (warp.rank() == 0)
-        isomem_remote_submit(queue, team, call, slot, ticket, request);
+        errand.submit(request);
     return true;
 }
 

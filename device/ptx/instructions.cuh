@@ -86,6 +86,15 @@ ISOMEM_DEVICE void isomem_store_weak(isomem_vector *to, isomem_vector value) {
 // As against shared or local memory.
 ISOMEM_DEVICE bool isomem_is_global(const void *address) { return __isGlobal(address); }
 
+// A variable of the thread's, such that the compiler keeps none of it in registers. A kernel is given as many of those
+// as its most demanding path needs, however rarely that runs.
+template <class T>
+ISOMEM_DEVICE T &isomem_in_memory(T &variable) {
+    T *address = &variable;
+    asm volatile("" : "+l"(address)::"memory");
+    return *address;
+}
+
 // Weak accesses that the L2 cache drops first, which leaves it to the scratch.
 ISOMEM_DEVICE isomem_vector isomem_load_streaming(const isomem_vector *from) {
     isomem_vector value;

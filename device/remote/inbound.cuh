@@ -37,55 +37,66 @@ ISOMEM_DEVICE void isomem_run_inbound_atomic(const isomem_inbound_op *op) {
     isomem_store_relaxed_sys(isomem_load_address<Word>(&op->staging), old);
 }
 
-// Without Wide, contiguous data takes the simple loop too, which needs few registers.
+// How far a thread has come. One of the program's keeps this in memory, so that its kernel needs no registers for it.
+struct isomem_inbound_cursor {
+    isomem_inbound_ring *ring;
+    uint64_t next;
+    char *heap, *staging;
+    int64_t stride;
+    uint32_t turn, kind, bytes, block, index;
+};
+
+// Without Wide, contiguous data takes the simple loop too.
 template <bool Wide>
-ISOMEM_DEVICE void isomem_run_inbound_copy(int thread, int threads, const isomem_inbound_op *op, bool puts) {
-    char *heap = isomem_load_address(&op->address), *staging = isomem_load_address(&op->staging);
-    const uint32_t bytes = (uint32_t)isomem_load_relaxed_sys(&op->bytes),
-                   block = (uint32_t)isomem_load_relaxed_sys(&op->block);
-    if (Wide && !block)
-        return isomem_copy_in_line<isomem_uncached, 8>(thread, threads, puts ? heap : staging, puts ? staging : heap,
-                                                       bytes);
-    const uint32_t each = block ? block : bytes;
-    const int64_t stride = (int64_t)isomem_load_relaxed_sys((const uint64_t *)&op->stride);
+ISOMEM_DEVICE void isomem_run_inbound_copy(int thread, int threads, const isomem_inbound_op *op,
+                                           isomem_inbound_cursor &at) {
+    at.heap = isomem_load_address(&op->address), at.staging = isomem_load_address(&op->staging);
+    at.bytes = (uint32_t)isomem_load_relaxed_sys(&op->bytes), at.block = (uint32_t)isomem_load_relaxed_sys(&op->block);
+    const auto puts = [&] { return at.kind == ISOMEM_INBOUND_PUT; };
+    if (Wide && !at.block)
+        return isomem_copy_in_line<isomem_uncached, 8>(thread, threads, puts() ? at.heap : at.staging,
+                                                       puts() ? at.staging : at.heap, at.bytes);
+    at.block = at.block ? at.block : at.bytes;
+    at.stride = (int64_t)isomem_load_relaxed_sys((const uint64_t *)&op->stride);
     ISOMEM_NO_UNROLL
-    for (uint32_t i = thread; i * each < bytes; i += threads) {
-        char *spread = heap + i * stride, *packed = staging + (size_t)i * each;
-        isomem_copy_short<isomem_uncached>(0, 1, puts ? spread : packed, puts ? packed : spread, each);
+    for (at.index = thread; at.index * at.block < at.bytes; at.index += threads) {
+        char *spread = at.heap + at.index * at.stride, *packed = at.staging + (size_t)at.index * at.block;
+        isomem_copy_short<isomem_uncached>(0, 1, puts() ? spread : packed, puts() ? packed : spread, at.block);
     }
 }
 
 // Returns at once if another kernel is at it. It stops after one round of the ring, so that a steady flow of operations
-// cannot hold up a synchronisation of the device.
+// cannot hold up a synchronisation of the device. Of the cursor, only the ring is set.
 template <bool Wide, class Group>
-ISOMEM_DEVICE void isomem_serve_inbound(Group group, isomem_inbound_ring *ring) {
+ISOMEM_DEVICE void isomem_serve_inbound(Group group, isomem_inbound_cursor &at) {
     const bool leads = group.rank() == 0;
-    uint64_t *lock = isomem_load_address<uint64_t>(&ring->lock);
-    if (!group.any(leads && isomem_compare_swap_relaxed_gpu(lock, 0, 1) == 0))
+    const auto lock = [&] { return isomem_load_address<uint64_t>(&at.ring->lock); };
+    if (!group.any(leads && isomem_compare_swap_relaxed_gpu(lock(), 0, 1) == 0))
         return;
     if (leads)
         isomem_fence_sys();
     group.sync();
-    uint64_t next = isomem_load_relaxed_sys(&ring->done);
+    at.next = isomem_load_relaxed_sys(&at.ring->done);
     ISOMEM_NO_UNROLL
-    for (int turn = 0;
-         turn < ISOMEM_INBOUND_SLOTS && group.any(leads && isomem_load_acquire_sys(&ring->posted) != next); turn++) {
-        const isomem_inbound_op *op = &ring->ops[next++ % ISOMEM_INBOUND_SLOTS];
-        const uint32_t kind = isomem_load_relaxed_sys(&op->kind);
-        if (kind != ISOMEM_INBOUND_ATOMIC)
-            isomem_run_inbound_copy<Wide>(group.rank(), group.size(), op, kind == ISOMEM_INBOUND_PUT);
+    for (at.turn = 0;
+         at.turn < ISOMEM_INBOUND_SLOTS && group.any(leads && isomem_load_acquire_sys(&at.ring->posted) != at.next);
+         at.turn++) {
+        const isomem_inbound_op *op = &at.ring->ops[at.next++ % ISOMEM_INBOUND_SLOTS];
+        at.kind = isomem_load_relaxed_sys(&op->kind);
+        if (at.kind != ISOMEM_INBOUND_ATOMIC)
+            isomem_run_inbound_copy<Wide>(group.rank(), group.size(), op, at);
         else if (leads)
             isomem_load_relaxed_sys(&op->bytes) == sizeof(uint32_t) ? isomem_run_inbound_atomic<uint32_t, float>(op)
                                                                     : isomem_run_inbound_atomic<uint64_t, double>(op);
         group.sync();
         if (leads) {
             isomem_fence_sys(); // for the host, and for a signal that follows and vouches for this data
-            isomem_store_relaxed_sys(&ring->done, next);
+            isomem_store_relaxed_sys(&at.ring->done, at.next);
         }
     }
     if (leads) {
         isomem_fence_sys();
-        isomem_store_relaxed_sys(lock, (uint64_t)0);
+        isomem_store_relaxed_sys(lock(), (uint64_t)0);
     }
 }
 
@@ -97,8 +108,11 @@ ISOMEM_DEVICE void isomem_help_inbound(const isomem_team_view &) {}
 // help.
 ISOMEM_DEVICE_COLD void isomem_help_inbound(const isomem_team_view &team) {
     const isomem_status_page *of_world = team.page - (uint32_t)team.handle % SHMEMX_MAX_TEAMS; // the first of all
-    if (isomem_inbound_ring *ring = isomem_load_address<isomem_inbound_ring>(&of_world->stalled_ring))
-        isomem_serve_inbound<false>(isomem_thread_group(), ring);
+    isomem_inbound_cursor storage;
+    isomem_inbound_cursor &cursor = isomem_in_memory(storage);
+    cursor.ring = isomem_load_address<isomem_inbound_ring>(&of_world->stalled_ring);
+    if (cursor.ring)
+        isomem_serve_inbound<false>(isomem_thread_group(), cursor);
 }
 #endif
 

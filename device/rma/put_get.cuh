@@ -5,9 +5,8 @@
 #define ISOMEM_DEVICE_RMA_PUT_GET_CUH
 
 #include "../base/check.cuh"
-#include "../base/copy.cuh"
-#include "../base/group.cuh"
-#include "../remote/queue.cuh"
+#include "../base/light_copy.cuh"
+#include "../remote/transfer.cuh"
 #include "operands.h"
 
 // An address as it is, or on `pe` if it is `on_peer`.
@@ -104,27 +103,48 @@ ISOMEM_DEVICE_COLD void isomem_signal_unmapped(const char *call, uint64_t *signa
     }
 }
 
+// A put's or get's arguments. Off the quick path they lie in memory, and take no registers during the cold calls.
+struct isomem_transfer_call {
+    void *dest;
+    const void *source;
+    size_t nelems;
+    int pe;
+};
+
 template <class Way, class Group>
-ISOMEM_DEVICE void isomem_move_unmapped(Group group, const char *call, void *dest, const void *source,
-                                        ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t nelems, size_t size,
-                                        int pe) {
+ISOMEM_DEVICE void isomem_move_remote(Group group, const char *call, const isomem_transfer_call &what, size_t size,
+                                      ptrdiff_t dest_stride, ptrdiff_t source_stride) {
     constexpr bool puts = Way::PUTS;
+    isomem_remote_transfer<Way> transfer = {
+        {isomem_state.queue, isomem_state.world, call},
+        {(char *)(puts ? what.source : what.dest), isomem_offset_in_heap(puts ? what.dest : what.source),
+         puts ? source_stride : dest_stride, puts ? dest_stride : source_stride, what.nelems, (uint32_t)size, what.pe},
+        (uint32_t)group.rank(),
+        (uint32_t)group.size()};
+    isomem_run_remote_transfer(transfer);
+}
+
+template <class Way, class Group>
+ISOMEM_DEVICE void isomem_move_unmapped(Group group, const char *call, const isomem_transfer_call &what, size_t size) {
     group.sync();
-    if (isomem_is_remote(pe))
-        isomem_remote_transfer(isomem_state.queue, isomem_state.world, call, group.rank(), group.size(),
-                               {(char *)(puts ? source : dest), isomem_offset_in_heap(puts ? dest : source),
-                                puts ? source_stride : dest_stride, puts ? dest_stride : source_stride, nelems, size,
-                                pe, puts});
+    if (isomem_is_remote(what.pe))
+        isomem_move_remote<Way>(group, call, what, size, 1, 1);
     else
-        isomem_copy<Way>(group, dest, source, nelems * size);
+        isomem_copy_lightly<Way>(group.rank(), group.size(), (char *)what.dest, (const char *)what.source,
+                                 what.nelems * size);
     group.sync();
 }
 
-// The first sync lets one thread fill what another sends; the second lets any of them reuse it.
+// The first sync lets one thread fill what another sends; the second lets any of them reuse it. One element is copied
+// in line, where a value that the caller has just stored need not be loaded again.
 template <class Way, class Group>
 ISOMEM_DEVICE void isomem_move(Group group, void *dest, const void *source, size_t nelems, size_t size, int pe) {
+    char *to = isomem_side(Way::PUTS, dest, pe), *from = isomem_side(!Way::PUTS, source, pe);
     group.sync();
-    isomem_copy<Way>(group, isomem_side(Way::PUTS, dest, pe), isomem_side(!Way::PUTS, source, pe), nelems * size, size);
+    if (size == 1 || size > 8 || nelems != 1)
+        isomem_copy_lightly<Way>(group.rank(), group.size(), to, from, nelems * size);
+    else if (group.rank() == 0)
+        ISOMEM_WITH_WORD(size, Way::store((Word *)to, Way::load((const Word *)from)));
     group.sync();
 }
 
@@ -132,9 +152,10 @@ template <class Way, class Group>
 ISOMEM_DEVICE void isomem_transfer(Group group, const char *call, void *dest, const void *source, size_t nelems,
                                    size_t size, int pe) {
     if (__builtin_expect(isomem_check_transfer<false>(Way::PUTS, call, dest, source, nelems, size, pe), 1))
-        isomem_move<Way>(group, dest, source, nelems, size, pe);
-    else if (isomem_explain_transfer(Way::PUTS, call, dest, source, nelems, size, pe))
-        isomem_move_unmapped<Way>(group, call, dest, source, 1, 1, nelems, size, pe);
+        return isomem_move<Way>(group, dest, source, nelems, size, pe);
+    isomem_transfer_call storage = {dest, source, nelems, pe}, &what = isomem_in_memory(storage);
+    if (isomem_explain_transfer(Way::PUTS, call, what.dest, what.source, what.nelems, size, what.pe))
+        isomem_move_unmapped<Way>(group, call, what, size);
 }
 
 ISOMEM_DEVICE_COLD bool isomem_check_strided(bool on_peer, const char *call, const char *argument, const void *address,
@@ -150,17 +171,24 @@ template <class Way, class Group>
 ISOMEM_DEVICE void isomem_transfer_strided(Group group, const char *call, void *dest, const void *source,
                                            ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t nelems, size_t size,
                                            int pe) {
-    if (!isomem_check_pe(call, pe) || !nelems ||
-        !isomem_check_strided(Way::PUTS && !isomem_is_own_memory(dest, pe), call, "dest", dest, dest_stride, nelems,
-                              size) ||
-        !isomem_check_strided(!Way::PUTS && !isomem_is_own_memory(source, pe), call, "source", source, source_stride,
-                              nelems, size))
+    struct {
+        isomem_transfer_call what;
+        ptrdiff_t dest_stride, source_stride;
+    } storage = {{dest, source, nelems, pe}, dest_stride, source_stride}, &kept = isomem_in_memory(storage);
+    const isomem_transfer_call &what = kept.what;
+    if (!isomem_check_pe(call, what.pe) || !what.nelems ||
+        !isomem_check_strided(Way::PUTS && !isomem_is_own_memory(what.dest, what.pe), call, "dest", what.dest,
+                              kept.dest_stride, what.nelems, size) ||
+        !isomem_check_strided(!Way::PUTS && !isomem_is_own_memory(what.source, what.pe), call, "source", what.source,
+                              kept.source_stride, what.nelems, size))
         return;
-    if (isomem_is_remote(pe))
-        return isomem_move_unmapped<Way>(group, call, dest, source, dest_stride, source_stride, nelems, size, pe);
     group.sync();
-    isomem_copy_strided<Way>(group.rank(), group.size(), isomem_side(Way::PUTS, dest, pe),
-                             isomem_side(!Way::PUTS, source, pe), dest_stride, source_stride, nelems, size);
+    if (isomem_is_remote(what.pe))
+        isomem_move_remote<Way>(group, call, what, size, kept.dest_stride, kept.source_stride);
+    else
+        isomem_copy_strided<Way>(group.rank(), group.size(), isomem_side(Way::PUTS, what.dest, what.pe),
+                                 isomem_side(!Way::PUTS, what.source, what.pe), kept.dest_stride, kept.source_stride,
+                                 what.nelems, size);
     group.sync();
 }
 
@@ -202,12 +230,18 @@ ISOMEM_DEVICE void isomem_put_signal(Group group, const char *call, void *dest, 
     if (__builtin_expect(!isomem_check_transfer<false>(true, call, dest, source, nelems, size, pe) ||
                              !isomem_check_signal<false>(call, signal, signal_op, pe),
                          0)) {
-        if (!isomem_explain_transfer(true, call, dest, source, nelems, size, pe) ||
-            !isomem_explain_signal(call, signal, signal_op, pe))
+        struct {
+            isomem_transfer_call what;
+            uint64_t *signal, value;
+            int signal_op;
+        } storage = {{dest, source, nelems, pe}, signal, value, signal_op}, &kept = isomem_in_memory(storage);
+        const isomem_transfer_call &what = kept.what;
+        if (!isomem_explain_transfer(true, call, what.dest, what.source, what.nelems, size, what.pe) ||
+            !isomem_explain_signal(call, kept.signal, kept.signal_op, what.pe))
             return;
-        isomem_move_unmapped<isomem_to_peer>(group, call, dest, source, 1, 1, nelems, size, pe);
+        isomem_move_unmapped<isomem_to_peer>(group, call, what, size);
         if (group.rank() == 0)
-            isomem_signal_unmapped(call, signal, value, signal_op, pe);
+            isomem_signal_unmapped(call, kept.signal, kept.value, kept.signal_op, what.pe);
         return;
     }
     uint64_t *on_peer = isomem_peer_word(signal, pe);

@@ -6,7 +6,9 @@
 ISOMEM_KERNEL(isomem_kernel_remote_inbound, ISOMEM_INBOUND_THREADS, isomem_inbound_arguments) {
     if (threadIdx.x == 0)
         isomem_store_relaxed_sys(arguments.phase, 2 * arguments.launch - 1);
-    isomem_serve_inbound<true>(isomem_block_group(), arguments.ring);
+    isomem_inbound_cursor cursor = {};
+    cursor.ring = arguments.ring;
+    isomem_serve_inbound<true>(isomem_block_group(), cursor);
     if (threadIdx.x == 0)
         isomem_store_relaxed_sys(arguments.phase, 2 * arguments.launch);
 }
@@ -19,10 +21,10 @@ ISOMEM_KERNEL(isomem_kernel_remote_step, ISOMEM_MAX_THREADS, isomem_step_argumen
         for (uint32_t i = threadIdx.x; a.arrays[array] && i < a.length; i += blockDim.x)
             isomem_store_relaxed_sys((uint64_t *)a.copies + array * a.length + i, (uint64_t)a.arrays[array][i]);
     isomem_sync_block();
-    const bool posted = threadIdx.x == 0 && isomem_post_step(a.queue, a.launch.team, a.step.call,
-                                                             [&](isomem_remote_step &step) { step = a.step; });
+    isomem_remote_errand errand = {a.queue, a.launch.team, a.step.call};
+    const bool posted = threadIdx.x == 0 && isomem_post_step(errand, [&](isomem_remote_step &step) { step = a.step; });
     if (a.step.part == ISOMEM_REMOTE_WHOLE)
-        isomem_await_steps<true>(isomem_block_group(), a.launch.team, a.step.call, posted);
+        isomem_await_steps<true>(isomem_block_group(), errand, posted);
     if (threadIdx.x == 0)
         isomem_count_eager_block(a.launch);
 }

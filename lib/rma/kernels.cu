@@ -1,6 +1,6 @@
 // Puts, gets, signals and waits on a stream.
 #include "arguments.h"
-#include "device/remote/queue.cuh"
+#include "device/remote/transfer.cuh"
 #include "device/rma/condition.cuh"
 #include "gpu/launch/launch.cuh"
 
@@ -33,14 +33,24 @@ ISOMEM_KERNEL(isomem_kernel_stream_wait, ISOMEM_WARP, isomem_wait_arguments) {
     isomem_all_hold(arguments.world, arguments.call, arguments.condition, true, threadIdx.x, blockDim.x);
 }
 
+template <class Way>
+static ISOMEM_DEVICE void transfer_remote(const isomem_remote_transfer_arguments &remote, uint64_t offset) {
+    const isomem_transfer_arguments &a = remote.transfer;
+    isomem_remote_transfer<Way> transfer = {
+        {remote.queue, remote.world, remote.call},
+        {Way::PUTS ? (char *)a.from : a.to, offset, Way::PUTS ? a.from_stride : a.to_stride,
+         Way::PUTS ? a.to_stride : a.from_stride, a.count, (uint32_t)a.size, remote.pe},
+        (uint32_t)isomem_grid_rank(),
+        (uint32_t)isomem_grid_size()};
+    isomem_run_remote_transfer(transfer);
+}
+
 ISOMEM_KERNEL(isomem_kernel_remote_transfer, ISOMEM_MAX_THREADS, isomem_remote_transfer_arguments) {
     const isomem_remote_transfer_arguments &remote = arguments;
     const isomem_transfer_arguments &a = remote.transfer;
     const uint64_t offset = (uintptr_t)(a.puts ? a.to : a.from) - (uintptr_t)remote.heap;
     if (a.count && a.from)
-        isomem_remote_transfer(remote.queue, remote.world, remote.call, isomem_grid_rank(), isomem_grid_size(),
-                               {a.puts ? (char *)a.from : a.to, offset, a.puts ? a.from_stride : a.to_stride,
-                                a.puts ? a.to_stride : a.from_stride, a.count, a.size, remote.pe, a.puts != 0});
+        a.puts ? transfer_remote<isomem_to_peer>(remote, offset) : transfer_remote<isomem_from_peer>(remote, offset);
     isomem_sync_block();
     if (threadIdx.x != 0 || (a.count && a.from && !a.signal))
         return;
