@@ -1,5 +1,5 @@
 lib_sources += files(
-  'cost_model.c', 'driver/links.c', 'driver/nvml.c',
+  'cost_model.c', 'descriptor.c', 'driver/links.c', 'driver/nvml.c',
   'buffer.c', 'driver/device.c', 'driver/driver.c', 'driver/peers.c', 'heap/alias_server.c', 'heap/aliases.c',
   'heap/malloc.c', 'heap/multicast.c', 'heap/provider_host.c', 'heap/provider_ipc.c', 'heap/provider_vmm.c',
   'heap/segments.c', 'heap/shareable.c', 'launch/device_code.c', 'launch/enqueue.c', 'launch/kernels.c', 'launch/room.c',

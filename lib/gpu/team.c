@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/job.h"
 #include "core/settings.h"
+#include "descriptor.h"
 #include "gpu/launch/kernels.h"
 #include "gpu/launch/room.h"
 #include "status.h"
@@ -15,6 +16,7 @@ ISOMEM_USE_KERNEL(service, empty_packets);
 struct tables {
     struct isomem_team_counters counters[1 + SHMEMX_MAX_TEAMS]; /* the first holds what all teams share */
     struct isomem_team_view views[SHMEMX_MAX_TEAMS];
+    struct isomem_descriptor descriptors[SHMEMX_MAX_TEAMS];
 };
 
 static struct tables *tables; /* in device memory */
@@ -33,6 +35,10 @@ void isomem_team_tables_close(void) {
 }
 
 const struct isomem_team_view *isomem_team_views(void) { return tables->views; }
+
+struct isomem_descriptor *isomem_descriptor_of(const struct isomem_team *team) {
+    return &tables->descriptors[team->slot];
+}
 
 static size_t wanted_bytes(shmem_team_t handle) {
     return handle == SHMEM_TEAM_WORLD ? isomem_settings.scratch_size : isomem_settings.team_scratch_size;
@@ -151,7 +157,8 @@ int isomem_gpu_team_reset(struct isomem_team *team, const char *call) {
         (code = isomem_device_copy(call, view->header->signatures, signatures, sizeof signatures)) ||
         (code = isomem_device_copy(call, view->header->running, running, sizeof running)) ||
         (code = isomem_device_copy(call, view->header->pes, pes, sizeof pes)) ||
-        (code = isomem_device_copy(call, view->counters, &counters, sizeof counters)))
+        (code = isomem_device_copy(call, view->counters, &counters, sizeof counters)) ||
+        (code = isomem_descriptor_upload(team, call)))
         return code;
     /* Device calls know only the world's heap. */
     return team->job->alone ? SHMEMX_SUCCESS

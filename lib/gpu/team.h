@@ -53,6 +53,10 @@ int isomem_team_tables_open(const char *call);
 void isomem_team_tables_close(void);
 const struct isomem_team_view *isomem_team_views(void);
 
+/* Where the team's is in GPU memory, and how it gets there; see descriptor.h. */
+struct isomem_descriptor *isomem_descriptor_of(const struct isomem_team *team);
+int isomem_descriptor_upload(const struct isomem_team *team, const char *call);
+
 /* Collective. Destroy it after a failure too. */
 int isomem_gpu_team_create(struct isomem_team *team, const char *call);
 

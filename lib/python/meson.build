@@ -19,9 +19,9 @@ shared_module(
   '_core',
   files(
     'extension/arguments.c', 'extension/arrays.c', 'extension/autograd.c', 'extension/call.c',
-    'extension/collectives.c', 'extension/export.c', 'extension/fixed.c', 'extension/fused.c', 'extension/memory.c',
-    'extension/messages.c', 'extension/module.c', 'extension/moe.c', 'extension/runtime.c', 'extension/teams.c',
-    'extension/tune.c', 'extension/turns.c',
+    'extension/collectives.c', 'extension/descriptor.c', 'extension/export.c', 'extension/fixed.c', 'extension/fused.c',
+    'extension/memory.c', 'extension/messages.c', 'extension/module.c', 'extension/moe.c', 'extension/runtime.c',
+    'extension/teams.c', 'extension/tune.c', 'extension/turns.c',
   ),
   name_prefix: '',
   name_suffix: 'abi3.so',
@@ -42,7 +42,7 @@ endif
 python_install.install_sources('_isomem_torch_hook.py')
 install_subdir(
   'isomem', install_dir: python_install.get_install_dir(),
-  exclude_directories: ['__pycache__', 'torch/__pycache__'], kwargs: in_package,
+  exclude_directories: ['__pycache__', 'torch/__pycache__', 'triton/__pycache__'], kwargs: in_package,
 )
 install_subdir('../../include', install_dir: package_dir, exclude_files: 'meson.build', kwargs: in_package)
 install_subdir('../../device', install_dir: package_dir / 'include', kwargs: in_package)

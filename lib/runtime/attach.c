@@ -196,6 +196,10 @@ static size_t list_teams(const struct isomem_job *job, bool equipped, struct iso
 
 /* Teams made before now. A PE goes on after a failure, since the members of its other teams are waiting. */
 static int equip_teams(const struct isomem_job *job, const char *call) {
+    struct isomem_gpus *gpus = job->gpus;
+    /* A GPU's atomics on host memory are atomic only among its own threads. */
+    gpus->native_atomics =
+        gpus->all_on_one_gpu || (gpus->native_atomics && job->gpu_heap->provider != &isomem_host_provider);
     struct isomem_team *teams[SHMEMX_MAX_TEAMS];
     const size_t count = list_teams(job, false, teams);
     qsort(teams, count, sizeof(struct isomem_team *), by_order);
@@ -210,9 +214,6 @@ static int equip_teams(const struct isomem_job *job, const char *call) {
 
 static int publish(struct isomem_job *job, const char *call) {
     const struct isomem_gpu_heap *heap = job->gpu_heap;
-    struct isomem_gpus *gpus = job->gpus;
-    /* A GPU's atomics on host memory are atomic only among its own threads. */
-    gpus->native_atomics = gpus->all_on_one_gpu || (gpus->native_atomics && heap->provider != &isomem_host_provider);
     int code = SHMEMX_SUCCESS;
     ISOMEM_FOR_FEATURES_WITH(start) { code = code ? code : (*feature)->start(job, call); }
     if (code || job->alone)
@@ -220,7 +221,7 @@ static int publish(struct isomem_job *job, const char *call) {
     const struct isomem_device_state state = {heap->base,
                                               heap->bytes,
                                               isomem_team_views(),
-                                              gpus->native_atomics,
+                                              job->gpus->native_atomics,
                                               (uint32_t)isomem_window_start(job),
                                               (uint32_t)isomem_local_window(job),
                                               isomem_gpus_are_spread(job) ? isomem_device.queue

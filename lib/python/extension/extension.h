@@ -10,7 +10,7 @@
 
 extern PyMethodDef isomem_py_collective_methods[], isomem_py_fused_methods[], isomem_py_export_methods[],
     isomem_py_moe_methods[], isomem_py_runtime_methods[], isomem_py_tune_methods[], isomem_py_fixed_methods[],
-    isomem_py_memory_methods[], isomem_py_message_methods[], isomem_py_team_methods[];
+    isomem_py_memory_methods[], isomem_py_message_methods[], isomem_py_team_methods[], isomem_py_descriptor_methods[];
 
 enum { ISOMEM_PY_HOST = -1 }; /* in place of a CUDA ordinal */
 

@@ -15,6 +15,7 @@ PyMODINIT_FUNC PyInit__core(void) {
                    PyModule_AddFunctions(module, isomem_py_moe_methods) ||
                    PyModule_AddFunctions(module, isomem_py_export_methods) ||
                    PyModule_AddFunctions(module, isomem_py_tune_methods) ||
+                   PyModule_AddFunctions(module, isomem_py_descriptor_methods) ||
                    PyModule_AddStringConstant(module, "VERSION", ISOMEM_VERSION)))
         Py_CLEAR(module);
     return module;

@@ -11,6 +11,7 @@ from .._teams import WORLD, Team
 from . import _operators as _operators  # which defines them
 from . import functional
 from ._moe import Dispatcher, Router
+from ._peers import on_pe
 
 __all__ = [
     "Dispatcher",
@@ -20,6 +21,7 @@ __all__ = [
     "functional",
     "fuse_norms",
     "mem_pool",
+    "on_pe",
     "register",
     "team_of",
     "zeros",
