@@ -181,7 +181,9 @@ def main() -> None:
     in_turn = check_and_time(layer, layer.one_after_the_other, seed=10)
     if me == 0:
         print(f"{pes} PEs agree with the reference, for A of {len(layer.a)} x {options.depth} and {len(b)} columns")
-        print(f"overlapped, in {layer.programs} programs: {overlapped:.1f} us; allgather, then matmul: {in_turn:.1f} us")
+        print(
+            f"overlapped, in {layer.programs} programs: {overlapped:.1f} us; allgather, then matmul: {in_turn:.1f} us"
+        )
 
 
 if __name__ == "__main__":

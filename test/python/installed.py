@@ -97,6 +97,15 @@ class Installed(unittest.TestCase):
         if execute(self.python, "-c", "import importlib.util as util; print(util.find_spec('torch'))") == "None\n":
             self.skipTest("no PyTorch: install micromamba, or name a Python that has it in ISOMEM_TEST_PYTHON")
 
+    def need_triton(self):
+        """Gives the variables with which it is found."""
+        self.need_pytorch()
+        env = {"PYTHONPATH": Path(base_python()).parents[1] / "triton", "TRITON_CACHE_DIR": self.folder / "triton"}
+        probe = "import importlib.util as util; print(util.find_spec('triton'))"
+        if execute(self.python, "-c", probe, env=env) == "None\n":
+            self.skipTest("no Triton: name a Python that has it in ISOMEM_TEST_PYTHON")
+        return env
+
     def run_cases_with_pytorch(self, cases, **options):
         self.need_pytorch()
         self.assert_all_passed(cases, execute(self.python, cases, cwd=self.folder, **options))

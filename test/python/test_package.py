@@ -97,6 +97,15 @@ class Package(Installed):
         output = self.torchrun(2, SOURCE / "tools/bench/torch_moe.py", "--device=cpu", *sizes)
         self.assertRegex(output, r"\ngloo( +\d+\.\d+){2}\n")
 
+    def test_triton(self):
+        env, cases = self.need_triton(), HERE / "triton_compiling_cases.py"
+        self.assert_all_passed(cases, execute(self.python, cases, env=env))
+        env, cases = {**env, **SHIM}, HERE / "triton_cases.py"
+        self.assert_all_passed(cases, self.mpirun(2, cases, env=env))
+        self.mpirun(2, cases, "links_without_atomics", env={**env, "ISOMEM_SHIM_ATOMICS": 0})
+        if (self.site / "isomem/lib/isomem/isomem-ucx.so").exists():
+            self.mpirun(2, cases, "two_machines", env={**env, "SHMEMX_TEST_MACHINES": "01"})
+
     def test_flags_for_an_extension(self):
         flags = shlex.split(execute(self.python, "-m", "isomem"))
         self.assertIn(f"-I{self.site}/isomem/include", flags)

@@ -45,6 +45,13 @@ class OnGpu(Installed):
         self.assert_all_passed(HERE / "moe_cases.py", output)
         self.assertIn("4 PEs on cuda train as one process", self.torchrun(4, SOURCE / "examples/moe_training.py"))
 
+    def test_triton(self):
+        env, example = {**self.need_triton(), "ISOMEM_TEST_DEVICE": "cuda"}, SOURCE / "examples/triton_gather_matmul.py"
+        self.assert_all_passed(HERE / "triton_cases.py", self.mpirun(2, HERE / "triton_cases.py", env=env))
+        self.assertIn("2 PEs agree with the reference", self.mpirun(2, example, env=env))
+        output = self.mpirun(2, example, "--lose-signal", env=env, check=False)
+        self.assertRegex(output, r"isomem.triton.wait_until: timeout after 2 s .* waiting for the value at 0x")
+
     def test_the_benchmark(self):
         output = self.mpirun(2, SOURCE / "tools/bench/torch_allreduce.py", "--no-peer", "--sizes", 1024)
         self.assertRegex(output, r" 1024 +\d+\.\d\d ")

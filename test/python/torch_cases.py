@@ -113,6 +113,26 @@ def case_a_registered_tensor_shares_its_version():
     same(x, torch.full_like(x, TOTAL))
 
 
+def case_a_tensor_names_its_peers_copies():
+    x = isomem.torch.zeros((4, 6), torch.bfloat16, DEVICE)
+    theirs = isomem.torch.on_pe(x[1:].T[2], (me + 1) % pes).fill_(me + 1)
+    Tensors("float32").wait()
+    isomem.barrier()
+    expected = torch.zeros_like(x)
+    expected[1:, 2] = (me - 1) % pes + 1
+    same(x, expected)
+    assert isomem.torch.on_pe(x[2], me).data_ptr() == x[2].data_ptr() and isomem.torch.on_pe(x[:0], 0).shape == (0, 6)
+    with raises(ValueError, f"pe is {pes}, allowed 0..{pes - 1}"):
+        isomem.torch.on_pe(x, pes)
+    for other in expected, theirs:
+        with raises(ValueError, "x is not symmetric"):
+            isomem.torch.on_pe(other, 0)
+    del x
+    isomem.collect()
+    isomem.torch.zeros((4, 6), torch.bfloat16, DEVICE)  # would take its place, had it been released
+    assert theirs.tolist() == [me + 1] * 3
+
+
 def case_one_pe_keeps_a_tensor_in_a_cycle():
     isomem.collect()
     gc.disable()

@@ -5,6 +5,7 @@ import os
 import runpy
 import threading
 import time
+import types
 from pathlib import Path
 
 ON_GPU = os.environ.get("ISOMEM_TEST_DEVICE") == "cuda"
@@ -31,7 +32,6 @@ if ON_GPU:
     triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device=DEVICE))
 isomem.init_gpu(GPU)
 isomem.WORLD.set_timeout(30)
-world = Context()
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/triton_gather_matmul.py"
 
 
@@ -67,9 +67,9 @@ def case_puts_and_gets_of_any_length_and_alignment():
     for count, shift in (0, 0), (1, 3), (1025, 1), (16384, 0), (most, 5):
         shared.zero_(), back.zero_()
         settle()
-        kernels.transfer[(1,)](world, shared[shift:], data[me], count, following, 1)
+        kernels.transfer[(1,)](Context(), shared[shift:], data[me], count, following, 1)
         settle()
-        kernels.transfer[(1,)](world, back[2:], shared[shift:], count, following, 0)
+        kernels.transfer[(1,)](Context(), back[2:], shared[shift:], count, following, 0)
         settle()
         for got, start, sender in (shared, shift, previous), (back, 2, me):
             expected = torch.zeros_like(got)
@@ -79,11 +79,11 @@ def case_puts_and_gets_of_any_length_and_alignment():
 
 def case_signals_set_and_add():
     signals = symmetric(3)
-    kernels.notify[(1,)](world, signals[2:], me + 5, following, 0)
+    kernels.notify[(1,)](Context(), signals[2:], me + 5, following, 0)
     for pe in range(pes):
-        kernels.notify[(3,)](world, signals, me + 1, pe, 1)
+        kernels.notify[(3,)](Context(), signals, me + 1, pe, 1)
     total = 3 * pes * (pes + 1) // 2
-    kernels.await_then_forward[(1,)](world, signals, total)
+    kernels.await_then_forward[(1,)](Context(), signals, total)
     assert signals[:2].tolist() == [total, 1]
     settle()
     assert signals[2] == previous + 5
@@ -91,18 +91,18 @@ def case_signals_set_and_add():
 
 def case_comparisons_follow_the_type():
     word = symmetric(1).fill_(-1)
-    kernels.compare[(1,)](world, word, word.view(torch.uint64))
+    kernels.compare[(1,)](Context(), word, word.view(torch.uint64))
     synchronize()
     isomem.WORLD.check()
 
 
 def pass_round_the_ring(way):
-    programs, rounds = (world.max_programs(), 500) if ON_GPU else (2, 3)
+    programs, rounds = (Context().max_programs(), 500) if ON_GPU else (2, 3)
     inbox, signals = symmetric(programs * 4096, torch.int32), symmetric(2 * programs)
     outbox, done, wrong = (private(count, torch.int32) for count in (programs * 4096, programs, 1))
 
     def launch():
-        kernels.ring[(programs,)](world, inbox, outbox, signals, done, wrong, rounds, way, num_warps=8)
+        kernels.ring[(programs,)](Context(), inbox, outbox, signals, done, wrong, rounds, way, num_warps=8)
 
     launch()
     if ON_GPU:
@@ -152,6 +152,8 @@ def case_bad_arguments_are_named_and_touch_nothing():
     inbox, signals = symmetric((1, 512), torch.int32), symmetric(2)
     shared, own = symmetric(64, torch.uint8), private(64, torch.uint8) + 1
     own_signals = private(2)
+    null = types.SimpleNamespace(dtype=torch.uint8, data_ptr=lambda: 0)
+    askew = types.SimpleNamespace(dtype=torch.int64, data_ptr=lambda: signals.data_ptr() + 4)
     outside = r"is 0x[0-9a-f]+, and \d+ bytes there are not symmetric"
     mistakes = [
         ("put: .* pe is 1, allowed 0..0", kernels.transfer, shared, own, 8, 1, 1),
@@ -160,6 +162,9 @@ def case_bad_arguments_are_named_and_touch_nothing():
         ("put: .* dest " + outside, kernels.transfer, own, shared, 8, 0, 1),
         ("get: .* source " + outside, kernels.transfer, shared, own, 8, 0, 0),
         ("put: .* dest .* 8 bytes overlap the source", kernels.transfer, shared[4:], shared, 8, 0, 1),
+        ("put: .* source is null", kernels.transfer, shared, null, 8, 0, 1),
+        ("put: .* dest " + outside, kernels.transfer, shared, own, 1 << 50, 0, 1),
+        ("signal: .* sig .* not aligned to 8 bytes", kernels.notify, askew, 1, 0, 0),
         ("signal: .* pe is 99, allowed 0..0", kernels.notify, signals, 1, 99, 0),
         ("signal: .* sig " + outside, kernels.notify, own_signals, 1, 0, 1),
         ("wait_until: .* sig " + outside, kernels.await_then_forward, own_signals, 1),
@@ -171,7 +176,7 @@ def case_bad_arguments_are_named_and_touch_nothing():
             kernel[(3,)](context, *arguments)
         assert not shared.any() and own.all() and not signals.any() and not own_signals.any(), pattern
     with raises(ValueError, "per_sm is 0, allowed 1..32"):
-        world.max_programs(0)
+        Context().max_programs(0)
     with raises(TypeError, "allowed an isomem.Team"):
         Context(0)
 
@@ -179,15 +184,17 @@ def case_bad_arguments_are_named_and_touch_nothing():
 def case_a_missing_signal_times_out_here_and_ends_the_peers_waits():
     signals, team = symmetric(2), isomem.WORLD.split(list(range(pes)))
     signals[0] = 3
-    awaited = f"in a kernel, waiting for the value at {signals.data_ptr():#x} to be >= 7; it is 3"
-    cause = r"timeout after 1 s \(.*\) " if me == 0 else "PE 0 gave up after a timeout, which ends the wait "
-    with failing(team, isomem.CollectiveTimeoutError, "isomem.triton.wait_until: " + cause + awaited) as context:
+    # The peers may first hear of it from their kernels or from their hosts. Either way they quote PE 0.
+    address = f"{signals.data_ptr():#x}" if me == 0 else "0x[0-9a-f]+"
+    cause = r"PE 0: isomem.triton.wait_until: timeout after 2 s \(shmemx_team_set_timeout\) in a kernel, "
+    awaited = f"waiting for the value at {address} to be >= 7; it is 3"
+    with failing(team, isomem.CollectiveTimeoutError, cause + awaited) as context:
         settle()
-        team.set_timeout(1 if me == 0 else 30)
+        team.set_timeout(2 if me == 0 else 30)
         start = time.monotonic()
-        kernels.await_then_forward[(world.max_programs(),)](context, signals, 7)
+        kernels.await_then_forward[(Context().max_programs(),)](context, signals, 7)
         synchronize()
-        assert (1 if me == 0 else 0) <= time.monotonic() - start < 10
+        assert (2 if me == 0 else 0) <= time.monotonic() - start < 20
     assert signals[1] == 0, "a signal went out after the error"
 
 
@@ -232,10 +239,31 @@ def case_a_pe_that_leaves_a_team_that_stands_alone_ends_a_wait():
     isomem.barrier()
 
 
+def links_without_atomics():
+    """With ISOMEM_SHIM_ATOMICS=0."""
+    signals, team = symmetric(1), isomem.WORLD.split(list(range(pes)))
+    kernels.notify[(1,)](Context(), signals, 5, me, 1)
+    with failing(team, isomem.Error, "signal: .* pe is 1, and the links .* carry no atomics") as context:
+        if me == 0:
+            kernels.notify[(1,)](context, signals, 1, 1, 1)
+        with contextlib.suppress(isomem.Error):
+            isomem.barrier(team)
+    assert signals.item() == 5
+
+
+def two_machines():
+    """With SHMEMX_TEST_MACHINES=01."""
+    with raises(isomem.UnsupportedError, f"PE {1 - me} of team .* is on another machine"):
+        Context()
+    signals = symmetric(1)
+    kernels.notify[(1,)](Context(isomem.WORLD.split(color=me)), signals, 5, 0, 0)
+    assert signals.item() == 5
+
+
 def case_the_examples_kernel():
     example = runpy.run_path(str(EXAMPLE))
     b = torch.randn(256, 128, generator=torch.Generator().manual_seed(me)).to(DEVICE, torch.float16)
-    layer = example["Layer"](256, b, world.max_programs() if ON_GPU else 1)  # interpreted programs run in turn
+    layer = example["Layer"](256, b, Context().max_programs() if ON_GPU else 1)  # interpreted programs run in turn
     for seed in range(3):
         assert example["error_of"](layer, layer.overlapped, seed) <= example["TOLERANCE"]
     settle()

@@ -8,8 +8,7 @@ from pathlib import Path
 import isomem.triton as shmem
 import triton
 import triton.language as tl
-import triton_kernels as kernels
-from cases import raises, run
+from cases import run
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import MockTensor
 
@@ -41,8 +40,17 @@ def build(kernel, *arguments, arch=90, **options):
     return kernel.warmup(*arguments, grid=(1,), **options)
 
 
-def outline(compiled, function):
-    """The letters of the instructions that come from a function of this file, or from what it calls for its work."""
+def refusal(kernel, *arguments):
+    try:
+        build(kernel, *arguments)
+    except triton.CompilationError as error:
+        while error.__cause__:
+            error = error.__cause__
+        return error.error_message
+    return "it compiled"
+
+
+def outline(compiled):
     pattern = "|".join(f"(?P<{letter}>{instruction})" for letter, instruction in LETTERS.items())
     return "".join(match.lastgroup for match in re.finditer(pattern, compiled.asm["ptx"]))
 
@@ -65,6 +73,36 @@ def product(context, a, sig, steps, WAITS: tl.constexpr):
         tile = tl.load(a + step * 4096 + offsets)
         total = tl.dot(tile, tile, total)
     tl.store(a + offsets, total.to(tl.float16))
+
+
+@triton.jit
+def misuse(context, sig, CMP: tl.constexpr, OP: tl.constexpr, IN_BLOCK: tl.constexpr):
+    shmem.wait_until(context, sig + tl.arange(0, 2) if IN_BLOCK else sig, CMP, 1)
+    shmem.signal(context, sig, 1, 0, OP)
+
+
+def case_signals_and_waits_order_all_threads():
+    """The compiler puts the paths that report errors after these, but for their barriers."""
+    assert re.match("lsB*WPBrFarFB+Pls", outline(build(exchange, WORDS, INTS, INTS, WORDS)))
+    assert re.match("lsB+rFarFB+ls", outline(build(exchange, WORDS, INTS, INTS, WORDS, arch=80)))
+
+
+def case_the_example_is_what_it_says():
+    kernel = runpy.run_path(str(EXAMPLE))["gather_matmul"]
+    compiled = build(kernel, WORDS, HALVES, HALVES, HALVES, WORDS, WORDS, WORDS, INTS, 16, 1024, 4096, -1)
+    assert compiled.metadata.num_warps == 4 and compiled.metadata.shared < 100 << 10
+    assert "llllllllssssssss" in outline(compiled), "its puts are narrow"
+    assert "cp.async.cg" in compiled.asm["ptx"] and "wgmma" in compiled.asm["ptx"], "its product is slow"
+
+
+def case_mistakes_that_do_not_compile():
+    for pattern, *arguments in (
+        ("wait_until: cmp must be", WORDS, "=>", "set", False),
+        ("signal: op must be", WORDS, ">=", "or", False),
+        ("wait_until: sig must point to int64 or uint64", INTS, ">=", "set", False),
+        ("wait_until: sig must be one pointer", WORDS, ">=", "set", True),
+    ):
+        assert pattern in refusal(misuse, WORDS, *arguments)
 
 
 def case_no_load_is_pipelined_ahead_of_a_wait():

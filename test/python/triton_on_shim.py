@@ -68,12 +68,13 @@ interpreter.InterpreterBuilder.create_inline_asm = InlineAsm
 # Kernels work on the memory itself, which peers write too, and not on copies.
 interpreter.GridExecutor._init_args_hst = lambda self, arguments, named: (arguments, named)
 interpreter.GridExecutor._restore_args_dev = lambda *unused: None
-# The interpreter patches the language at a launch, and again at every call of a function, which takes milliseconds.
-interpreter.InterpretedFunction.__call__ = lambda self, *arguments, **named: self.rewrite()(*arguments, **named)
 # From NumPy 2.4 on, an array of one element is no integer.
 patch_tensor = interpreter._patch_lang_tensor
 interpreter._patch_lang_tensor = lambda tensor, scope: (
     patch_tensor(tensor, scope),
     scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item())),
 )
+# The interpreter patches the language again at every call of a function, which takes milliseconds. Once is enough.
+interpreter._patch_lang(tl.zeros.fn)
+interpreter.InterpretedFunction.__call__ = lambda self, *arguments, **named: self.rewrite()(*arguments, **named)
 isomem.torch.empty, isomem.torch.zeros = as_cpu_tensor(isomem.empty), as_cpu_tensor(isomem.zeros)

@@ -15,8 +15,8 @@ from functools import partial
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-import triton  # type: ignore[import-not-found]
-import triton.language as tl  # type: ignore[import-not-found]
+import triton
+import triton.language as tl
 
 ME, PES = int(os.environ["OMPI_COMM_WORLD_RANK"]), int(os.environ["OMPI_COMM_WORLD_SIZE"])
 HIDDEN, LAYERS, HEAD, CONTEXT, EPSILON = 4096, 32, 128, 512, 1e-5

@@ -9,6 +9,8 @@ import triton.language as tl
 from . import _checks, _deadline, _ptx, _report
 from ._layout import described, read, value_of, write
 
+_SET = tl.constexpr("set")  # Triton takes no plain string as a default
+
 
 @triton.jit
 def my_pe(context: tl.tensor) -> tl.tensor:
@@ -41,7 +43,7 @@ def peer_ptr(context: tl.tensor, ptr: tl.tensor, pe: tl.tensor) -> tl.tensor:
 @triton.jit
 def _copy(dest: tl.tensor, source: tl.tensor, count: tl.tensor) -> None:
     """The first barrier lets any thread fill what another copies, and the second lets any use or reuse it."""
-    step: tl.constexpr = 16384 // _checks.bytes_of(dest.dtype)
+    step: tl.constexpr = 16384 // max(_checks.bytes_of(dest.dtype), 2)  # an element may take a register
     short_step: tl.constexpr = 1024
     tl.debug_barrier()
     # Whole steps need no mask. One would make every access narrow, unless Triton knew the count to be round.
@@ -96,7 +98,7 @@ def fence() -> None:
 
 
 @triton.jit
-def signal(context: tl.tensor, sig: tl.tensor, value: tl.tensor, pe: tl.tensor, op: tl.constexpr = "set") -> None:
+def signal(context: tl.tensor, sig: tl.tensor, value: tl.tensor, pe: tl.tensor, op: tl.constexpr = _SET) -> None:
     """Sets the symmetric `sig` on `pe`, or with "add" adds to it. Who sees that sees all that the program has written.
 
     Once a kernel of this PE has met an error on the team, it does nothing: the data that it vouches for may be wrong.

@@ -17,18 +17,22 @@ def _run(text: tl.constexpr, address: tl.tensor, first: tl.tensor, second: tl.te
 
 @triton.jit
 def is_first_thread() -> tl.tensor:
-    """Triton takes a scalar to be the same in all threads. So what depends on this must hold no barrier and no block."""
+    """Triton takes a scalar to be equal in all threads. So only scalars may depend on this, and no barrier."""
     return _run("cvt.u64.u32 $0, %tid.x;", 0, 0, 0) == 0
 
 
 @triton.jit
 def load_relaxed_sys(address: tl.tensor, size: tl.constexpr) -> tl.tensor:
-    return _run("ld.relaxed.sys.global.u32 $0, [$1];" if size == 4 else "ld.relaxed.sys.global.u64 $0, [$1];", address, 0, 0)
+    return _run(
+        "ld.relaxed.sys.global.u32 $0, [$1];" if size == 4 else "ld.relaxed.sys.global.u64 $0, [$1];", address, 0, 0
+    )
 
 
 @triton.jit
 def store_relaxed_sys(address: tl.tensor, value: tl.tensor, size: tl.constexpr) -> None:
-    _run("st.relaxed.sys.global.u32 [$1], $2;" if size == 4 else "st.relaxed.sys.global.u64 [$1], $2;", address, value, 0)
+    _run(
+        "st.relaxed.sys.global.u32 [$1], $2;" if size == 4 else "st.relaxed.sys.global.u64 [$1], $2;", address, value, 0
+    )
 
 
 @triton.jit

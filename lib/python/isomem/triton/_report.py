@@ -32,7 +32,7 @@ def write_name(context: tl.tensor, field: tl.constexpr, name: tl.constexpr) -> N
 
 @triton.jit
 def claim(context: tl.tensor) -> tl.tensor:
-    """True for the one thread that is to fill in the team's report and post it. The others return once it is handled."""
+    """True for the one thread that is to fill in the team's report and post it. Others return once it is handled."""
     failure = address_of(context, "team_counters.failure")
     state = _ptx.compare_swap_relaxed_gpu(failure, value_of("HEALTHY"), value_of("REPORTING"))
     is_first = state == value_of("HEALTHY")
