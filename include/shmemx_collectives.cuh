@@ -20,10 +20,6 @@
 #include "device/in_kernel/rows.cuh"
 #include "device/in_kernel/whole.cuh"
 
-// Sixteen bytes of elements of type T: value.at[0] to value.at[value.count - 1].
-template <class T>
-using shmemx_vector_t = isomem_lanes<T>;
-
 // Once in a kernel for each team. It suits programmatic dependent launch: it waits for the previous kernel, and lets
 // the next one start where that is safe.
 static ISOMEM_DEVICE shmemx_grid_t shmemx_grid_begin(shmem_team_t team) { return isomem_grid_begin(__func__, team); }

@@ -3,7 +3,7 @@
 #ifndef ISOMEM_DEVICE_PROTOCOL_BUFFER_CUH
 #define ISOMEM_DEVICE_PROTOCOL_BUFFER_CUH
 
-#include "../ptx/instructions.cuh"
+#include "access.cuh"
 
 // Words are unrolled. Smaller pieces take a loop, whose few registers cost the caller nothing.
 template <class T>

@@ -10,8 +10,10 @@
 #ifndef ISOMEM_DEVICE_PROTOCOL_CALL_CUH
 #define ISOMEM_DEVICE_PROTOCOL_CALL_CUH
 
-#include "../base/group.cuh"
 #include "../rma/deadline.cuh"
+#include "access.cuh"
+
+typedef isomem_deadline shmemx_deadline_t; // start it as {}
 
 struct isomem_call {
     const isomem_team_view &team;

@@ -2,7 +2,6 @@
 #ifndef ISOMEM_DEVICE_PROTOCOL_PULL_CUH
 #define ISOMEM_DEVICE_PROTOCOL_PULL_CUH
 
-#include "../base/peer.cuh"
 #include "ranks.cuh"
 #include "tiles.cuh"
 

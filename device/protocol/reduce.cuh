@@ -4,6 +4,7 @@
 #define ISOMEM_DEVICE_PROTOCOL_REDUCE_CUH
 
 #include "../base/formats.cuh"
+#include "access.cuh"
 #include "reduction.h"
 
 // For each half of a vector, room for eight fp8 lanes as floats.

@@ -3,7 +3,7 @@
 #ifndef ISOMEM_DEVICE_PROTOCOL_SHORT_BUFFER_CUH
 #define ISOMEM_DEVICE_PROTOCOL_SHORT_BUFFER_CUH
 
-#include "../ptx/instructions.cuh"
+#include "access.cuh"
 
 struct isomem_short_buffer {
     isomem_vector *base;

@@ -3,7 +3,7 @@
 #ifndef ISOMEM_DEVICE_PROTOCOL_SLICES_CUH
 #define ISOMEM_DEVICE_PROTOCOL_SLICES_CUH
 
-#include "../base/group.cuh"
+#include "../protocol/access.cuh"
 #include "layout.h"
 
 // The vectors that a thread has in flight together: from `first` on, `step` apart, and below `end`. Loads under

@@ -3,7 +3,10 @@
 #define ISOMEM_DEVICE_PROTOCOL_SUM_CUH
 
 #include "../base/formats.cuh"
+#include "access.cuh"
 #include "reduction.h"
+
+typedef isomem_reduction shmemx_reduction_t;
 
 ISOMEM_DEVICE isomem_reduction isomem_plain_sum(uint8_t dtype) { return {dtype, SHMEMX_SUM, 0, dtype, 1.0f}; }
 

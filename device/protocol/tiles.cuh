@@ -2,8 +2,7 @@
 #ifndef ISOMEM_DEVICE_PROTOCOL_TILES_CUH
 #define ISOMEM_DEVICE_PROTOCOL_TILES_CUH
 
-#include "../base/copy.cuh"
-#include "../base/group.cuh"
+#include "access.cuh"
 #include "layout.h"
 
 // The warps that share some tiles, all of them whole.
