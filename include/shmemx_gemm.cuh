@@ -45,7 +45,7 @@ ISOMEM_DEVICE bool shmemx_grid_allreduce_tiles(shmemx_grid_t *grid, T *c, size_t
                                         m << 32 | n,
                                         ldc,
                                         symmetric ? isomem_offset_in_heap(c) : ISOMEM_NOT_SYMMETRIC};
-    return isomem_grid_call(*grid, name, signature, [&](isomem_call &call, auto begin) {
+    return isomem_grid_call(*grid, name, signature, [&](shmemx_collective_t &call, auto begin) {
         if (!isomem_meet_peers(call, blockIdx.x == 0, begin) || blockIdx.x >= blocks)
             return;
         isomem_reduce_tiles(

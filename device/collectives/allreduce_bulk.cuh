@@ -10,25 +10,25 @@
 
 // The fewer than 16 bytes at either end of symmetric buffers. One thread of one PE does each.
 template <int Width>
-ISOMEM_DEVICE void isomem_allreduce_edge(const isomem_team_view &team, isomem_reduction how, char *dest,
+ISOMEM_DEVICE void isomem_allreduce_edge(const shmemx_team_view_t &team, shmemx_reduction_t how, char *dest,
                                          const char *src, uint32_t bytes) {
-    const isomem_ranks<Width> ranks = {team.size};
-    const isomem_vector result = ranks.reduce(how, [&](int first, auto &terms) {
-        ranks.batch(first,
-                    [&](int rank, int k) { terms[k] = isomem_load_ragged(isomem_peer(team, src, rank), bytes); });
+    const shmemx_ranks_t<Width> ranks = {team.size};
+    const shmemx_b128_t result = ranks.reduce(how, [&](int first, auto &terms) {
+        ranks.batch(first, [&](int rank, int k) { terms[k] = shmemx_load_bytes(shmemx_peer(team, src, rank), bytes); });
     });
     ISOMEM_NO_UNROLL
     for (int rank = 0; rank < team.size; rank++)
-        isomem_store_ragged(isomem_peer(team, dest, rank), bytes, result);
+        shmemx_store_bytes(shmemx_peer(team, dest, rank), bytes, result);
 }
 
 // Zero-copy: pulls a slice from every PE's src and pushes the result into every dest. The buffers are symmetric, and a
 // multiple of 16 bytes apart. `slice` is at least the vectors over the PEs.
 template <int Width, class Group>
-ISOMEM_DEVICE void isomem_allreduce_direct(isomem_call &call, isomem_channel<Group> channel, isomem_reduction how,
-                                           char *dest, const char *src, uint64_t bytes, uint64_t slice) {
-    const isomem_team_view &team = call.team;
-    const isomem_ranks<Width> ranks = {team.size};
+ISOMEM_DEVICE void isomem_allreduce_direct(shmemx_collective_t &call, shmemx_channel_t<Group> channel,
+                                           shmemx_reduction_t how, char *dest, const char *src, uint64_t bytes,
+                                           uint64_t slice) {
+    const shmemx_team_view_t &team = call.team;
+    const shmemx_ranks_t<Width> ranks = {team.size};
     const uint64_t to_aligned = (0 - (uintptr_t)src) % 16, head = to_aligned < bytes ? to_aligned : bytes;
     const uint64_t vectors = (bytes - head) / 16, tail = head + 16 * vectors;
     const uint32_t thread = channel.index * channel.group.size() + channel.group.rank();
@@ -38,13 +38,13 @@ ISOMEM_DEVICE void isomem_allreduce_direct(isomem_call &call, isomem_channel<Gro
             isomem_allreduce_edge<Width>(team, how, dest + at, src + at, (uint32_t)length);
     }
 
-    const isomem_vector *from = (const isomem_vector *)(src + head);
-    isomem_vector *to = (isomem_vector *)(dest + head);
+    const shmemx_b128_t *from = (const shmemx_b128_t *)(src + head);
+    shmemx_b128_t *to = (shmemx_b128_t *)(dest + head);
     const uint64_t begin = team.rank * slice, end = begin + slice < vectors ? begin + slice : vectors;
-    isomem_pull_and_reduce<Width>(
-        team, isomem_warps_of(thread, channel.count * channel.group.size()), how, from + begin,
-        end > begin ? end - begin : 0, [&](uint64_t i, isomem_vector result) {
-            ranks.each([&](int rank) { isomem_store_weak(isomem_peer(team, to + begin + i, rank), result); });
+    shmemx_pull_and_reduce<Width>(
+        team, shmemx_warps_of(thread, channel.count * channel.group.size()), how, from + begin,
+        end > begin ? end - begin : 0, [&](uint64_t i, shmemx_b128_t result) {
+            ranks.each([&](int rank) { shmemx_store(shmemx_peer(team, to + begin + i, rank), result); });
         });
     channel.step(call); // the peers have read this PE's src and filled its dest
     channel.close(team);
@@ -52,15 +52,16 @@ ISOMEM_DEVICE void isomem_allreduce_direct(isomem_call &call, isomem_channel<Gro
 
 // For any buffers. Channels take turns at chunks of `columns` vectors for each PE. In one step a channel scatters a
 // chunk to the owners' inboxes, reduces the one before into its outbox, and gathers the one before that.
-template <int Width, class Group, class Dest, class Buffer, class Scale = isomem_unscaled>
-ISOMEM_DEVICE void isomem_allreduce_staged(isomem_call &call, isomem_channel<Group> channel, isomem_reduction how,
-                                           Dest dest, Buffer src, uint32_t columns, Scale scale = {}) {
-    const isomem_team_view &team = call.team;
-    const isomem_ranks<Width> ranks = {team.size};
+template <int Width, class Group, class Dest, class Buffer, class Scale = shmemx_unscaled_t>
+ISOMEM_DEVICE void isomem_allreduce_staged(shmemx_collective_t &call, shmemx_channel_t<Group> channel,
+                                           shmemx_reduction_t how, Dest dest, Buffer src, uint32_t columns,
+                                           Scale scale = {}) {
+    const shmemx_team_view_t &team = call.team;
+    const shmemx_ranks_t<Width> ranks = {team.size};
     const int me = team.rank;
     const uint32_t thread = channel.group.rank(), threads = channel.group.size();
     const uint64_t chunk = (uint64_t)team.size * columns, stride = chunk * channel.count, vectors = src.vectors();
-    isomem_vector *scratch = (isomem_vector *)team.bulk + channel.index * isomem_staging_vectors(team.size, columns);
+    shmemx_b128_t *scratch = (shmemx_b128_t *)team.bulk + channel.index * isomem_staging_vectors(team.size, columns);
     const auto box = [&](uint32_t step, int row) { return scratch + (step % 2 * (team.size + 1) + row) * columns; };
     const int outbox = team.size;
 
@@ -68,28 +69,27 @@ ISOMEM_DEVICE void isomem_allreduce_staged(isomem_call &call, isomem_channel<Gro
     for (uint32_t step = 0; channel.index * chunk < vectors; step++, first += stride) {
         if (first < vectors)
             src.below(first + chunk, [&](auto from) {
-                ranks.template move_columns<decltype(from)::CHECKED ? 1 : isomem_ranks<Width>::DEPTH>(
+                ranks.template move_columns<decltype(from)::CHECKED ? 1 : shmemx_ranks_t<Width>::DEPTH>(
                     me, thread, columns, threads,
                     [&](int rank, uint32_t c) { return from.load(first + (rank * columns + c)); },
-                    [&](int rank, uint32_t c, isomem_vector value) {
-                        isomem_store_weak(isomem_peer(team, box(step, me) + c, rank), scale(value));
+                    [&](int rank, uint32_t c, shmemx_b128_t value) {
+                        shmemx_store(shmemx_peer(team, box(step, me) + c, rank), scale(value));
                     });
             });
         if (step >= 1 && first - stride < vectors) {
             const uint64_t own = first - stride + (uint64_t)me * columns;
             const auto emit = [&](auto to) {
-                return [=](uint32_t c, isomem_vector result) {
-                    isomem_store_weak(box(step, outbox) + c, result);
+                return [=](uint32_t c, shmemx_b128_t result) {
+                    shmemx_store(box(step, outbox) + c, result);
                     to.store(own + c, result);
                 };
             };
-            if (!isomem_ranks<Width>::ANY && own + columns <= src.whole && own + columns <= dest.whole)
-                ranks.template reduce_columns<isomem_ranks<Width>::DEPTH>(
+            if (!shmemx_ranks_t<Width>::ANY && own + columns <= src.whole && own + columns <= dest.whole)
+                ranks.template reduce_columns<shmemx_ranks_t<Width>::DEPTH>(
                     how, thread, columns, threads,
                     [&](int batch, uint32_t c, auto &terms) {
                         ranks.batch(batch, [&](int rank, int k) {
-                            terms[k] =
-                                isomem_load_weak((rank == me ? src.unchecked().base + own : box(step - 1, rank)) + c);
+                            terms[k] = shmemx_load((rank == me ? src.unchecked().base + own : box(step - 1, rank)) + c);
                         });
                         if constexpr (Scale::SCALES)
                             ranks.batch(batch,
@@ -100,11 +100,10 @@ ISOMEM_DEVICE void isomem_allreduce_staged(isomem_call &call, isomem_channel<Gro
                 ranks.template reduce_columns<1>(
                     how, thread, columns, threads,
                     [&](int batch, uint32_t c, auto &terms) {
+                        ranks.batch(batch, [&](int rank, int k) { terms[k] = shmemx_load(box(step - 1, rank) + c); });
+                        const shmemx_b128_t mine = scale(src.load(own + c));
                         ranks.batch(batch,
-                                    [&](int rank, int k) { terms[k] = isomem_load_weak(box(step - 1, rank) + c); });
-                        const isomem_vector mine = scale(src.load(own + c));
-                        ranks.batch(batch,
-                                    [&](int rank, int k) { terms[k] = isomem_select(rank == me, mine, terms[k]); });
+                                    [&](int rank, int k) { terms[k] = shmemx_select(rank == me, mine, terms[k]); });
                     },
                     emit(dest));
         }
@@ -112,12 +111,12 @@ ISOMEM_DEVICE void isomem_allreduce_staged(isomem_call &call, isomem_channel<Gro
             const uint64_t done = first - 2 * stride;
             if (dest.is_kept())
                 dest.below(done + chunk, [&](auto to) {
-                    ranks.template move_columns<decltype(to)::CHECKED ? 1 : isomem_ranks<Width>::DEPTH>(
+                    ranks.template move_columns<decltype(to)::CHECKED ? 1 : shmemx_ranks_t<Width>::DEPTH>(
                         me, thread, columns, threads,
                         [&](int rank, uint32_t c) {
-                            return isomem_load_weak(isomem_peer(team, box(step - 1, outbox) + c, rank));
+                            return shmemx_load(shmemx_peer(team, box(step - 1, outbox) + c, rank));
                         },
-                        [&](int rank, uint32_t c, isomem_vector value) {
+                        [&](int rank, uint32_t c, shmemx_b128_t value) {
                             to.store(done + (rank * columns + c), value);
                         });
                 });

@@ -7,50 +7,50 @@
 #include "../protocol/short_wire.cuh"
 
 template <int Width, class Sink, class Begin>
-ISOMEM_DEVICE void isomem_allreduce_short_oneshot(isomem_short_wire<Width> wire, isomem_worker worker,
-                                                  isomem_reduction how, Sink dest, isomem_short_buffer src,
+ISOMEM_DEVICE void isomem_allreduce_short_oneshot(shmemx_short_wire_t<Width> wire, shmemx_worker_t worker,
+                                                  shmemx_reduction_t how, Sink dest, shmemx_short_buffer_t src,
                                                   Begin begin) {
-    const isomem_call &call = wire.call;
+    const shmemx_collective_t &call = wire.call;
     ISOMEM_NO_UNROLL
     for (uint32_t column = worker.rank; column < src.vectors(); column += worker.count) {
         const bool at_tail = column == src.whole;
-        const isomem_vector whole = src.load(column, call.team.counters);
+        const shmemx_b128_t whole = src.load(column, call.team.counters);
         begin();
-        const isomem_vector own = at_tail ? src.load_tail() : whole;
-        isomem_vector values[Width - 1];
+        const shmemx_b128_t own = at_tail ? src.load_tail() : whole;
+        shmemx_b128_t values[Width - 1];
         wire.send(column, [&](int) { return own; });
         wire.receive(column, values);
         if (call.fault)
             return;
         wire.reset(column);
-        const isomem_vector result = wire.sum(how, own, values);
+        const shmemx_b128_t result = wire.sum(how, own, values);
         at_tail ? dest.store_tail(result) : dest.store(column, result);
     }
 }
 
 // `slice` is the vectors over the PEs, rounded up; `tail_column` is the tail's place in its slice.
 template <int Width, class Sink, class Begin>
-ISOMEM_DEVICE void isomem_allreduce_short_twoshot(isomem_short_wire<Width> wire, isomem_worker worker,
-                                                  isomem_reduction how, Sink dest, isomem_short_buffer src,
+ISOMEM_DEVICE void isomem_allreduce_short_twoshot(shmemx_short_wire_t<Width> wire, shmemx_worker_t worker,
+                                                  shmemx_reduction_t how, Sink dest, shmemx_short_buffer_t src,
                                                   uint32_t slice, uint32_t tail_column, Begin begin) {
-    const isomem_call &call = wire.call;
+    const shmemx_collective_t &call = wire.call;
     const uint32_t second_hop = call.team.packet_row / 2;
     ISOMEM_NO_UNROLL
     for (uint32_t column = worker.rank; column < slice; column += worker.count) {
         const bool has_tail = src.rest && column == tail_column;
         const uint32_t mine = call.team.rank * slice + column;
         const auto index = [&](int peer) { return wire.rank_of(peer) * slice + column; };
-        isomem_vector values[Width - 1], own = src.load(mine, call.team.counters);
+        shmemx_b128_t values[Width - 1], own = src.load(mine, call.team.counters);
         begin();
         wire.each([&](int peer) { values[peer] = src.load(index(peer), call.team.counters); });
         if (has_tail) {
-            const isomem_vector tail = src.load_tail();
-            own = isomem_select(mine == src.whole, tail, own);
-            wire.each([&](int peer) { values[peer] = isomem_select(index(peer) == src.whole, tail, values[peer]); });
+            const shmemx_b128_t tail = src.load_tail();
+            own = shmemx_select(mine == src.whole, tail, own);
+            wire.each([&](int peer) { values[peer] = shmemx_select(index(peer) == src.whole, tail, values[peer]); });
         }
         wire.send(column, [&](int peer) { return values[peer]; });
         wire.receive(column, values);
-        isomem_vector result = wire.sum(how, own, values);
+        shmemx_b128_t result = wire.sum(how, own, values);
         wire.send(second_hop + column, [&](int) { return result; });
         wire.reset(column);
         wire.receive(second_hop + column, values);
@@ -64,7 +64,7 @@ ISOMEM_DEVICE void isomem_allreduce_short_twoshot(isomem_short_wire<Width> wire,
         });
         if (has_tail) {
             wire.each([&](int peer) {
-                result = isomem_select(wire.is_peer(peer) && index(peer) == src.whole, values[peer], result);
+                result = shmemx_select(wire.is_peer(peer) && index(peer) == src.whole, values[peer], result);
             });
             dest.store_tail(result);
         }

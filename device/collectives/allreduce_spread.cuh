@@ -3,27 +3,27 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_SPREAD_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_SPREAD_CUH
 
+#include "../collectives/spread_sum.cuh"
 #include "../protocol/buffer.cuh"
-#include "../protocol/spread_sum.cuh"
 #include "../protocol/sum.cuh"
 
 // This thread's vectors of src go through sum(values), and to dest if it `stores`.
 template <int Depth, class Begin, class Sum>
-ISOMEM_DEVICE void isomem_sum_batch(isomem_call &call, isomem_buffer<> dest, isomem_buffer<> src, isomem_batch batch,
-                                    bool stores, Begin begin, Sum sum) {
+ISOMEM_DEVICE void isomem_sum_batch(shmemx_collective_t &call, shmemx_buffer_t<> dest, shmemx_buffer_t<> src,
+                                    shmemx_batch_t batch, bool stores, Begin begin, Sum sum) {
     const uint32_t whole = (uint32_t)src.whole;
     const auto index = [&](int d) { return batch.first + d * batch.step; };
-    isomem_vector values[Depth];
-    isomem_unrolled<Depth>([&](int d) {
-        values[d] = isomem_load_weak(index(d) < whole ? src.unchecked().base + index(d)
-                                                      : (const isomem_vector *)call.team.counters);
+    shmemx_b128_t values[Depth];
+    shmemx_unrolled<Depth>([&](int d) {
+        values[d] =
+            shmemx_load(index(d) < whole ? src.unchecked().base + index(d) : (const shmemx_b128_t *)call.team.counters);
     });
     begin();
     if (__builtin_expect(whole < batch.end, 0))
-        isomem_unrolled<Depth>([&](int d) { values[d] = src.complete(index(d), values[d]); });
+        shmemx_unrolled<Depth>([&](int d) { values[d] = src.complete(index(d), values[d]); });
     sum(values);
     if (stores && !call.fault)
-        isomem_unrolled<Depth>([&](int d) {
+        shmemx_unrolled<Depth>([&](int d) {
             if (batch.has(d))
                 dest.store(index(d), values[d]);
         });
@@ -31,29 +31,30 @@ ISOMEM_DEVICE void isomem_sum_batch(isomem_call &call, isomem_buffer<> dest, iso
 
 // Between two PEs, in one hop, and not for an average.
 template <int Depth, class Begin>
-ISOMEM_DEVICE void isomem_allreduce_pair(isomem_call &call, isomem_part_group group, isomem_reduction how,
-                                         isomem_buffer<> dest, isomem_buffer<> src, Begin begin) {
-    const isomem_batch batch = {blockIdx.x * Depth * group.size() + group.rank(), (uint32_t)group.size(),
-                                (uint32_t)src.vectors()};
+ISOMEM_DEVICE void isomem_allreduce_pair(shmemx_collective_t &call, shmemx_part_t group, shmemx_reduction_t how,
+                                         shmemx_buffer_t<> dest, shmemx_buffer_t<> src, Begin begin) {
+    const shmemx_batch_t batch = {blockIdx.x * Depth * group.size() + group.rank(), (uint32_t)group.size(),
+                                  (uint32_t)src.vectors()};
     isomem_sum_batch<Depth>(call, dest, src, batch, true, begin, [&](auto &values) {
-        isomem_vector theirs[Depth];
-        isomem_send_packets(call, 1 - call.team.rank, 0, batch, values);
-        isomem_receive_packets(call, 1 - call.team.rank, 0, batch, theirs);
+        shmemx_b128_t theirs[Depth];
+        shmemx_send_packets(call, 1 - call.team.rank, 0, batch, values);
+        shmemx_receive_packets(call, 1 - call.team.rank, 0, batch, theirs);
         isomem_with_shortcut(how, [&](auto format) {
             typedef decltype(format) Format;
-            isomem_unrolled<Depth>([&](int d) { values[d] = isomem_add_vectors<Format>(values[d], theirs[d]); });
+            shmemx_unrolled<Depth>([&](int d) { values[d] = isomem_add_vectors<Format>(values[d], theirs[d]); });
         });
     });
 }
 
 // Among more.
 template <int Hops, int Depth, class Memory, class Begin>
-ISOMEM_DEVICE void isomem_allreduce_spread(isomem_call &call, isomem_spread_sum<Depth> spread, isomem_reduction how,
-                                           Memory &memory, isomem_buffer<> dest, isomem_buffer<> src, Begin begin) {
+ISOMEM_DEVICE void isomem_allreduce_spread(shmemx_collective_t &call, isomem_spread_sum<Depth> spread,
+                                           shmemx_reduction_t how, Memory &memory, shmemx_buffer_t<> dest,
+                                           shmemx_buffer_t<> src, Begin begin) {
     const uint32_t thread = spread.group.rank(), vectors = (uint32_t)src.vectors();
-    const uint32_t column = blockIdx.x * Depth * spread.turns * ISOMEM_WARP + spread.slicing.column_of(thread);
-    const uint32_t step = Hops == 1 ? spread.turns * ISOMEM_WARP : spread.group.size();
-    const isomem_batch batch = {Hops == 1 ? column : blockIdx.x * Depth * step + thread, step, vectors};
+    const uint32_t column = blockIdx.x * Depth * spread.turns * SHMEMX_WARP + spread.slicing.column_of(thread);
+    const uint32_t step = Hops == 1 ? spread.turns * SHMEMX_WARP : spread.group.size();
+    const shmemx_batch_t batch = {Hops == 1 ? column : blockIdx.x * Depth * step + thread, step, vectors};
     isomem_sum_batch<Depth>(
         call, dest, src, batch, Hops == 2 || spread.peer() == call.team.rank, begin,
         [&](auto &values) { spread.template run<Hops>(call, how, memory, column, vectors, values); });

@@ -8,10 +8,10 @@
 
 // Every thread of the call: collects the table and judges it. False on a failure.
 ISOMEM_DEVICE bool isomem_judge_table(const isomem_table &table, bool &needs_bulk) {
-    isomem_call &call = table.call;
+    shmemx_collective_t &call = table.call;
     const int n = table.npes();
     table.collect((int)threadIdx.x, (int)blockDim.x);
-    if (!isomem_all_well(call, isomem_block_group()))
+    if (!shmemx_all_well(call, shmemx_block_t()))
         return false;
     for (int pair = (int)threadIdx.x; pair < n * n && !call.fault; pair += (int)blockDim.x) {
         const isomem_verdict verdict = isomem_judge(table, pair / n, pair % n);
@@ -20,22 +20,22 @@ ISOMEM_DEVICE bool isomem_judge_table(const isomem_table &table, bool &needs_bul
         needs_bulk |= table.bytes(pair / n, pair % n) > table.exchange.packet_bytes;
     }
     needs_bulk = isomem_sync_block_any(needs_bulk);
-    return isomem_all_well(call, isomem_block_group());
+    return shmemx_all_well(call, shmemx_block_t());
 }
 
 // Every thread of a grid whose blocks have at least two warps. `exchanges` is the team's counter of that name. Each
 // block's first warp sees to the signatures, and the others move data.
 // The first warps call meet() once the call has begun, and met() once the signatures agree.
 template <int Width, class Begin, class Meet, class Met>
-ISOMEM_DEVICE void isomem_alltoallv(isomem_call &call, const isomem_exchange &exchange, uint64_t exchanges, Begin begin,
-                                    Meet meet, Met met) {
+ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exchange &exchange, uint64_t exchanges,
+                                    Begin begin, Meet meet, Met met) {
     ISOMEM_SHARED(isomem_exchange_memory, memory);
     ISOMEM_SHARED(isomem_incoming, incoming);
-    const isomem_team_view &team = call.team;
-    const uint32_t warp = threadIdx.x / ISOMEM_WARP, lane = threadIdx.x % ISOMEM_WARP, warps = blockDim.x / ISOMEM_WARP;
-    const isomem_warps movers = {(warp - 1) * gridDim.x + blockIdx.x, (warps - 1) * gridDim.x, lane};
+    const shmemx_team_view_t &team = call.team;
+    const uint32_t warp = threadIdx.x / SHMEMX_WARP, lane = threadIdx.x % SHMEMX_WARP, warps = blockDim.x / SHMEMX_WARP;
+    const shmemx_warps_t movers = {(warp - 1) * gridDim.x + blockIdx.x, (warps - 1) * gridDim.x, lane};
     const isomem_table table = {call, exchange, memory.table, (uint32_t)(exchanges >> ISOMEM_CALL_SHIFT) + 1};
-    bool is_short = Width != ISOMEM_ANY_WIDTH && !exchange.dest_offsets, needs_bulk = false;
+    bool is_short = Width != SHMEMX_ANY_WIDTH && !exchange.dest_offsets, needs_bulk = false;
     if (warp == 0) {
         blockIdx.x == 0 ? isomem_post_signature(call, (int)lane, begin) : begin();
         meet();
@@ -50,14 +50,14 @@ ISOMEM_DEVICE void isomem_alltoallv(isomem_call &call, const isomem_exchange &ex
             const isomem_outgoing out = isomem_outgoing_to<Width>(exchange, team.size, rank);
             const uint64_t bytes = out.count * exchange.elem_bytes;
             if (!out.problem && 16ull * first < bytes && bytes <= exchange.packet_bytes && !call.fault)
-                isomem_send_short(call, rank, {exchange.src + out.offset * exchange.elem_bytes, bytes}, first, stride);
+                shmemx_send_buffer(call, rank, {exchange.src + out.offset * exchange.elem_bytes, bytes}, first, stride);
         });
-        if constexpr (Width != ISOMEM_ANY_WIDTH)
+        if constexpr (Width != SHMEMX_ANY_WIDTH)
             if (is_short && warp == warps - 1)
                 is_short = isomem_is_short_exchange<Width>(table, (int)lane, incoming);
     }
     is_short = !isomem_sync_block_any(!is_short || call.fault);
-    if (!is_short && !(isomem_all_well(call, isomem_block_group()) && isomem_judge_table(table, needs_bulk)))
+    if (!is_short && !(shmemx_all_well(call, shmemx_block_t()) && isomem_judge_table(table, needs_bulk)))
         return;
 
     const auto count = [&](int rank) { return is_short ? incoming.count[rank] : table.count(rank, team.rank); };
@@ -66,20 +66,20 @@ ISOMEM_DEVICE void isomem_alltoallv(isomem_call &call, const isomem_exchange &ex
         isomem_each_packet_share<Width>(movers, team, [&](int rank, uint32_t first, uint32_t stride) {
             const uint64_t bytes = count(rank) * exchange.elem_bytes;
             if (16ull * first < bytes && bytes <= exchange.packet_bytes)
-                isomem_receive_short(call, rank, {exchange.dest + offset(rank) * exchange.elem_bytes, bytes}, first,
-                                     stride);
+                shmemx_receive_buffer(call, rank, {exchange.dest + offset(rank) * exchange.elem_bytes, bytes}, first,
+                                      stride);
         });
     } else {
         if (lane == 0)
             isomem_add_relaxed_gpu(&team.counters->exchanges, isomem_share_of_call(blockIdx.x, gridDim.x));
-        for (int rank = (int)lane; rank < team.size && blockIdx.x == 0; rank += ISOMEM_WARP) {
+        for (int rank = (int)lane; rank < team.size && blockIdx.x == 0; rank += SHMEMX_WARP) {
             if (exchange.recv_offsets)
                 exchange.recv_offsets[rank] = offset(rank);
             if (exchange.recv_counts)
                 exchange.recv_counts[rank] = count(rank);
         }
     }
-    if (needs_bulk && isomem_all_well(call, isomem_block_group()))
+    if (needs_bulk && shmemx_all_well(call, shmemx_block_t()))
         isomem_exchange_in_bulk(call, table, memory);
 }
 

@@ -13,20 +13,20 @@ struct isomem_legs {
         char *to;
         const char *from;
         uint64_t bytes;
-    } at[ISOMEM_MAX_GPU_PES];
+    } at[SHMEMX_MAX_RANKS];
 };
 
 struct isomem_exchange_memory {
     isomem_table_cache table;
     isomem_legs out, in;
-    uint64_t longest[ISOMEM_MAX_GPU_PES]; // of each sender's legs
+    uint64_t longest[SHMEMX_MAX_RANKS]; // of each sender's legs
 };
 
 // Where the window of `most` bytes from `skipped` on is to go. The legs are taken from the next rank on, so that the
 // PEs send to different peers at any time. route(rank, leg's route) may redirect a leg.
 template <class Way, bool Streams = false, class Tiles, class Route>
-ISOMEM_DEVICE void isomem_copy_legs(const isomem_team_view &team, const isomem_legs &legs, uint64_t skipped,
-                                    uint64_t most, isomem_warps warps, Tiles each_tile, Route route) {
+ISOMEM_DEVICE void isomem_copy_legs(const shmemx_team_view_t &team, const isomem_legs &legs, uint64_t skipped,
+                                    uint64_t most, shmemx_warps_t warps, Tiles each_tile, Route route) {
     const auto window = [&](int rank) {
         const uint64_t bytes = legs.at[rank].bytes, left = bytes > skipped ? bytes - skipped : 0;
         return left < most ? left : most;
@@ -34,7 +34,7 @@ ISOMEM_DEVICE void isomem_copy_legs(const isomem_team_view &team, const isomem_l
     uint64_t total = 0;
     for (int rank = 0; rank < team.size; rank++)
         total += window(rank);
-    uint32_t shift = ISOMEM_TILE_SHIFT, tiles = 0; // tiles shrink until every warp has one
+    uint32_t shift = SHMEMX_TILE_SHIFT, tiles = 0; // tiles shrink until every warp has one
     while (shift > 9 && (uint64_t)warps.count << (shift - 1) >= total)
         shift--;
     const auto tiles_of = [&](int rank) { return (uint32_t)((window(rank) + (1u << shift) - 1) >> shift); };
@@ -49,17 +49,17 @@ ISOMEM_DEVICE void isomem_copy_legs(const isomem_team_view &team, const isomem_l
         }
         const uint64_t at = (uint64_t)(tile - first) << shift;
         const isomem_route way = route(rank, isomem_route{legs.at[rank].to + skipped, legs.at[rank].from + skipped});
-        isomem_copy_tile<Way, Streams>(warps.lane, way.to + at, way.from + at,
-                                       isomem_piece(window(rank), at, 1u << shift));
+        shmemx_copy_tile<Way, Streams>(warps.lane, way.to + at, way.from + at,
+                                       shmemx_piece(window(rank), at, 1u << shift));
     });
 }
 
 // In rounds, through two inboxes for each sender and channel. `longest` is the most that any pair sends in the channel.
-ISOMEM_DEVICE void isomem_exchange_through_inboxes(isomem_call &call, const isomem_exchange_memory &memory,
-                                                   isomem_channel<isomem_block_group> channel, uint32_t inbox_bytes,
+ISOMEM_DEVICE void isomem_exchange_through_inboxes(shmemx_collective_t &call, const isomem_exchange_memory &memory,
+                                                   shmemx_channel_t<shmemx_block_t> channel, uint32_t inbox_bytes,
                                                    uint64_t longest) {
-    const isomem_team_view &team = call.team;
-    const isomem_warps warps = isomem_warps_of(threadIdx.x, blockDim.x);
+    const shmemx_team_view_t &team = call.team;
+    const shmemx_warps_t warps = shmemx_warps_of(threadIdx.x, blockDim.x);
     const auto in_turn = [&](uint32_t tiles, auto function) {
         for (uint32_t tile = warps.index; tile < tiles; tile += warps.count)
             function(tile);
@@ -73,15 +73,15 @@ ISOMEM_DEVICE void isomem_exchange_through_inboxes(isomem_call &call, const isom
         const uint64_t done = (uint64_t)round * inbox_bytes;
         char *inboxes = team.bulk + (uint64_t)(2 * channel.index + round % 2) * team.size * inbox_bytes;
         if (done < longest && (sends || turn >= 2))
-            isomem_copy_legs<isomem_to_peer>(team, sends ? memory.out : memory.in, done, inbox_bytes, warps, in_turn,
-                                             [&](int rank, isomem_route way) {
-                                                 char *inbox =
-                                                     inboxes + (uint64_t)(sends ? team.rank : rank) * inbox_bytes;
-                                                 return !sends ? isomem_route{way.to, inbox}
-                                                        : rank == team.rank
-                                                            ? way
-                                                            : isomem_route{isomem_peer(team, inbox, rank), way.from};
-                                             });
+            isomem_copy_legs<shmemx_to_peer_t>(team, sends ? memory.out : memory.in, done, inbox_bytes, warps, in_turn,
+                                               [&](int rank, isomem_route way) {
+                                                   char *inbox =
+                                                       inboxes + (uint64_t)(sends ? team.rank : rank) * inbox_bytes;
+                                                   return !sends ? isomem_route{way.to, inbox}
+                                                          : rank == team.rank
+                                                              ? way
+                                                              : isomem_route{shmemx_peer(team, inbox, rank), way.from};
+                                               });
         if (turn % 2 == 0)
             continue;
         if ((uint64_t)(turn / 2) * inbox_bytes >= longest)
@@ -95,10 +95,10 @@ ISOMEM_DEVICE void isomem_exchange_through_inboxes(isomem_call &call, const isom
 
 // Every thread of the call. Where dest is not symmetric, block b takes the b-th slice of every pair's data, on both
 // PEs.
-ISOMEM_DEVICE void isomem_exchange_in_bulk(isomem_call &call, const isomem_table &table,
+ISOMEM_DEVICE void isomem_exchange_in_bulk(shmemx_collective_t &call, const isomem_table &table,
                                            isomem_exchange_memory &memory) {
     constexpr uint32_t grain = ISOMEM_INBOX_GRAIN;
-    const isomem_team_view &team = call.team;
+    const shmemx_team_view_t &team = call.team;
     const isomem_exchange &exchange = table.exchange;
     const bool staged = exchange.inbox_bytes;
     const uint32_t grains = exchange.inbox_bytes / grain, slice = staged ? blockIdx.x : 0;
@@ -119,7 +119,7 @@ ISOMEM_DEVICE void isomem_exchange_in_bulk(isomem_call &call, const isomem_table
     for (int rank = (int)threadIdx.x; rank < team.size; rank += (int)blockDim.x) {
         const span out = span_of(team.rank, rank);
         const uint64_t offset = out.bytes ? isomem_outgoing_to(exchange, team.size, rank).offset : 0;
-        memory.out.at[rank] = {isomem_peer(team, place(team.rank, rank, out), rank),
+        memory.out.at[rank] = {shmemx_peer(team, place(team.rank, rank, out), rank),
                                exchange.src + offset * exchange.elem_bytes + out.start, out.bytes};
         if (staged) {
             const span in = span_of(rank, team.rank);
@@ -141,12 +141,12 @@ ISOMEM_DEVICE void isomem_exchange_in_bulk(isomem_call &call, const isomem_table
             longest = memory.longest[rank] > longest ? memory.longest[rank] : longest;
         return isomem_exchange_through_inboxes(call, memory, {{}, slice, slices}, grains / slices * grain, longest);
     }
-    const isomem_warps warps = isomem_warps_of(blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
-    isomem_copy_legs<isomem_to_peer, true>(
+    const shmemx_warps_t warps = shmemx_warps_of(blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
+    isomem_copy_legs<shmemx_to_peer_t, true>(
         team, memory.out, 0, ~0ull, warps,
-        [&](uint32_t tiles, auto function) { isomem_each_tile(team, warps, tiles, function); },
+        [&](uint32_t tiles, auto function) { shmemx_each_tile(team, warps, tiles, function); },
         [](int, isomem_route way) { return way; });
-    isomem_finish_grid(call);
+    shmemx_finish_grid(call);
 }
 
 #endif

@@ -11,26 +11,26 @@ constexpr int ISOMEM_PACKET_DEPTH = 4;
 // Calls function(rank, first vector, stride) for this warp's share of the pairs that use packets. The same
 // warp takes both ends of a pair's share.
 template <int Width, class Function>
-ISOMEM_DEVICE void isomem_each_packet_share(isomem_warps warps, const isomem_team_view &team, Function function) {
+ISOMEM_DEVICE void isomem_each_packet_share(shmemx_warps_t warps, const shmemx_team_view_t &team, Function function) {
     const uint32_t npes = (uint32_t)team.size;
-    const uint32_t ranks = Width == ISOMEM_ANY_WIDTH ? npes : Width; // a constant spares the divisions
+    const uint32_t ranks = Width == SHMEMX_ANY_WIDTH ? npes : Width; // a constant spares the divisions
     const uint32_t each = warps.count > ranks ? warps.count / ranks : 1;
     ISOMEM_NO_UNROLL
     for (uint32_t share = warps.index; share < each * ranks; share += warps.count) {
         const uint32_t rank = (share + ranks - (uint32_t)team.rank) % ranks;
         if (rank < npes)
-            function((int)rank, share / ranks * ISOMEM_WARP + warps.lane, each * ISOMEM_WARP);
+            function((int)rank, share / ranks * SHMEMX_WARP + warps.lane, each * SHMEMX_WARP);
     }
 }
 
-ISOMEM_DEVICE void isomem_send_packets(isomem_call &call, int rank, isomem_buffer<> src, uint32_t first,
+ISOMEM_DEVICE void shmemx_send_packets(shmemx_collective_t &call, int rank, shmemx_buffer_t<> src, uint32_t first,
                                        uint32_t stride) {
-    const isomem_team_view &team = call.team;
+    const shmemx_team_view_t &team = call.team;
     const uint32_t vectors = (uint32_t)src.vectors();
-    isomem_vector *row = isomem_sentinel_wire{call}.current(isomem_place_of(team, 0).out);
+    shmemx_b128_t *row = shmemx_wire_t{call}.current(isomem_place_of(team, 0).out);
     ISOMEM_NO_UNROLL
     for (; first < vectors; first += ISOMEM_PACKET_DEPTH * stride) {
-        isomem_vector held[ISOMEM_PACKET_DEPTH];
+        shmemx_b128_t held[ISOMEM_PACKET_DEPTH];
         ISOMEM_UNROLL
         for (int d = 0; d < ISOMEM_PACKET_DEPTH; d++)
             held[d] = src.request(first + d * stride);
@@ -39,31 +39,31 @@ ISOMEM_DEVICE void isomem_send_packets(isomem_call &call, int rank, isomem_buffe
             const uint32_t i = first + d * stride;
             if (i >= vectors)
                 break;
-            const isomem_vector value = src.complete(i, held[d]);
-            isomem_store_relaxed_sys(isomem_peer(team, row + i, rank), value);
+            const shmemx_b128_t value = src.complete(i, held[d]);
+            shmemx_store_relaxed(shmemx_peer(team, row + i, rank), value);
             if (__builtin_expect(isomem_has_sentinel(value), 0))
-                isomem_store_relaxed_sys(isomem_peer(team, isomem_escape_of(team, row + i), rank),
-                                         isomem_sentinel_halves(value));
+                shmemx_store_relaxed(shmemx_peer(team, isomem_escape_of(team, row + i), rank),
+                                     isomem_sentinel_halves(value));
         }
     }
 }
 
-ISOMEM_DEVICE void isomem_receive_packets(isomem_call &call, int rank, isomem_buffer<> dest, uint32_t first,
+ISOMEM_DEVICE void shmemx_receive_packets(shmemx_collective_t &call, int rank, shmemx_buffer_t<> dest, uint32_t first,
                                           uint32_t stride) {
-    const isomem_team_view &team = call.team;
+    const shmemx_team_view_t &team = call.team;
     const uint32_t vectors = (uint32_t)dest.vectors();
-    isomem_vector *row = isomem_sentinel_wire{call}.current(isomem_place_of(team, rank * team.packet_row).in);
+    shmemx_b128_t *row = shmemx_wire_t{call}.current(isomem_place_of(team, rank * team.packet_row).in);
     ISOMEM_NO_UNROLL
     for (; first < vectors && !call.fault; first += ISOMEM_PACKET_DEPTH * stride) {
-        isomem_vector held[ISOMEM_PACKET_DEPTH];
+        shmemx_b128_t held[ISOMEM_PACKET_DEPTH];
         bool waiting = true;
         for (uint32_t polls = 0; waiting && polls < ISOMEM_POLLS_PER_CHECK; polls++) {
             waiting = false;
             ISOMEM_UNROLL
             for (int d = 0; d < ISOMEM_PACKET_DEPTH; d++)
-                held[d] = isomem_load_relaxed_sys(row + (first + d * stride < vectors ? first + d * stride : first));
+                held[d] = shmemx_load_relaxed(row + (first + d * stride < vectors ? first + d * stride : first));
             ISOMEM_UNROLL
-            for (const isomem_vector &value : held)
+            for (const shmemx_b128_t &value : held)
                 waiting |= isomem_has_sentinel(value);
         }
         ISOMEM_UNROLL
@@ -75,10 +75,10 @@ ISOMEM_DEVICE void isomem_receive_packets(isomem_call &call, int rank, isomem_bu
                 isomem_give_up(call, isomem_await_slot(team, row + i), rank);
                 if (call.fault)
                     return;
-                held[d] = isomem_load_relaxed_sys(row + i);
+                held[d] = shmemx_load_relaxed(row + i);
             }
             dest.store(i, held[d]);
-            isomem_store_relaxed_sys(row + i, {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
+            shmemx_store_relaxed(row + i, {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
         }
     }
 }

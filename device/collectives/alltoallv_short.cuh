@@ -15,21 +15,21 @@ struct isomem_incoming {
 template <int Width>
 ISOMEM_DEVICE bool isomem_is_short_exchange(const isomem_table &table, int lane, isomem_incoming &incoming) {
     // A lane takes the counts to one PE from one sender, or from two where the warp is too short.
-    constexpr int SENDERS = ISOMEM_WARP / Width < Width ? ISOMEM_WARP / Width : Width, EACH = Width / SENDERS;
-    isomem_call &call = table.call;
+    constexpr int SENDERS = SHMEMX_WARP / Width < Width ? SHMEMX_WARP / Width : Width, EACH = Width / SENDERS;
+    shmemx_collective_t &call = table.call;
     const int n = table.npes(), to = lane % Width < n ? lane % Width : 0, first = lane / Width % SENDERS * EACH;
     const auto sender = [&](int k) { return first + k < n ? first + k : 0; };
-    isomem_vector entries[EACH + 2];
-    for (isomem_deadline deadline = {};;) {
+    shmemx_b128_t entries[EACH + 2];
+    for (shmemx_deadline_t deadline = {};;) {
         int late = -1;
         ISOMEM_UNROLL
         for (int k = 0; k < EACH + 2; k++)
-            entries[k] = isomem_load_relaxed_sys(
-                table.entry(k < EACH ? table.index(sender(k), to) : table.index(to, n + k - EACH)));
+            entries[k] =
+                shmemx_load_relaxed(table.entry(k < EACH ? table.index(sender(k), to) : table.index(to, n + k - EACH)));
         ISOMEM_UNROLL
         for (int k = 0; k < EACH + 2; k++)
             late = isomem_belongs_to(entries[k], table.tag) ? late : k < EACH ? sender(k) : to;
-        if (late < 0 || call.fault || !isomem_keep_waiting(call, deadline, late))
+        if (late < 0 || call.fault || !shmemx_keep_waiting(call, deadline, late))
             break;
     }
     bool usual = !call.fault && !table.unpack(entries[EACH + 1]);
@@ -54,37 +54,37 @@ ISOMEM_DEVICE bool isomem_is_short_exchange(const isomem_table &table, int lane,
 }
 
 // A pair's first vectors, one for each of its threads; the rest, and any that are ragged, take the general code.
-ISOMEM_DEVICE void isomem_send_short(isomem_call &call, int rank, isomem_buffer<> src, uint32_t first,
-                                     uint32_t stride) {
+ISOMEM_DEVICE void shmemx_send_buffer(shmemx_collective_t &call, int rank, shmemx_buffer_t<> src, uint32_t first,
+                                      uint32_t stride) {
     if (first < src.whole) {
-        const isomem_vector value = src.unchecked().load(first);
+        const shmemx_b128_t value = src.unchecked().load(first);
         if (__builtin_expect(!isomem_has_sentinel(value), 1)) {
-            isomem_vector *slot = isomem_sentinel_wire{call}.current(isomem_place_of(call.team, first).out);
-            isomem_store_relaxed_sys(isomem_peer(call.team, slot, rank), value);
+            shmemx_b128_t *slot = shmemx_wire_t{call}.current(isomem_place_of(call.team, first).out);
+            shmemx_store_relaxed(shmemx_peer(call.team, slot, rank), value);
             first += stride;
         }
     }
     if (first < src.vectors())
-        isomem_send_packets(call, rank, src, first, stride);
+        shmemx_send_packets(call, rank, src, first, stride);
 }
 
-ISOMEM_DEVICE void isomem_receive_short(isomem_call &call, int rank, isomem_buffer<> dest, uint32_t first,
-                                        uint32_t stride) {
+ISOMEM_DEVICE void shmemx_receive_buffer(shmemx_collective_t &call, int rank, shmemx_buffer_t<> dest, uint32_t first,
+                                         uint32_t stride) {
     if (first < dest.whole) {
-        isomem_vector *slot =
-            isomem_sentinel_wire{call}.current(isomem_place_of(call.team, rank * call.team.packet_row + first).in);
+        shmemx_b128_t *slot =
+            shmemx_wire_t{call}.current(isomem_place_of(call.team, rank * call.team.packet_row + first).in);
         for (uint32_t polls = 0; polls < ISOMEM_POLLS_PER_CHECK; polls++) {
-            const isomem_vector value = isomem_load_relaxed_sys(slot);
+            const shmemx_b128_t value = shmemx_load_relaxed(slot);
             if (!isomem_has_sentinel(value)) {
                 dest.unchecked().store(first, value);
-                isomem_store_relaxed_sys(slot, {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
+                shmemx_store_relaxed(slot, {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
                 first += stride;
                 break;
             }
         }
     }
     if (first < dest.vectors())
-        isomem_receive_packets(call, rank, dest, first, stride);
+        shmemx_receive_packets(call, rank, dest, first, stride);
 }
 
 #endif

@@ -17,7 +17,7 @@ struct isomem_outgoing {
     int problem;
 };
 
-template <int Width = ISOMEM_ANY_WIDTH>
+template <int Width = SHMEMX_ANY_WIDTH>
 ISOMEM_DEVICE isomem_outgoing isomem_outgoing_to(const isomem_exchange &exchange, int npes, int rank) {
     isomem_outgoing out = {exchange.send_counts[rank], 0, ISOMEM_EXCHANGE_FINE};
     bool known = true; // a packed offset is not, after a bad count; that count is reported instead
@@ -25,9 +25,9 @@ ISOMEM_DEVICE isomem_outgoing isomem_outgoing_to(const isomem_exchange &exchange
         out.offset = exchange.send_offsets[rank];
     } else {
         uint64_t sum = 0;
-        constexpr int batch = Width == ISOMEM_ANY_WIDTH ? 4 : Width - 1;
+        constexpr int batch = Width == SHMEMX_ANY_WIDTH ? 4 : Width - 1;
         ISOMEM_NO_UNROLL
-        for (int first = 0; first < (Width == ISOMEM_ANY_WIDTH ? npes : 1); first += batch) {
+        for (int first = 0; first < (Width == SHMEMX_ANY_WIDTH ? npes : 1); first += batch) {
             ISOMEM_UNROLL
             for (int k = 0; k < batch; k++) {
                 const uint64_t count = exchange.send_counts[first + k < rank ? first + k : rank];
@@ -68,21 +68,21 @@ struct isomem_table_cache {
 
 // Every alltoallv rewrites all of one copy, under a count of alltoallvs, so no stale entry can pass for a new one.
 struct isomem_table {
-    isomem_call &call;
+    shmemx_collective_t &call;
     const isomem_exchange &exchange;
     isomem_table_cache &cache;
     uint32_t tag;
 
     ISOMEM_DEVICE int npes() const { return call.team.size; }
     ISOMEM_DEVICE int index(int rank, int place) const { return rank * isomem_row_length(npes()) + place; }
-    ISOMEM_DEVICE isomem_vector *entry(int i) const { return (isomem_vector *)call.team.header->rows[tag % 2] + i; }
-    static ISOMEM_DEVICE int64_t unpack(isomem_vector halves) {
+    ISOMEM_DEVICE shmemx_b128_t *entry(int i) const { return (shmemx_b128_t *)call.team.header->rows[tag % 2] + i; }
+    static ISOMEM_DEVICE int64_t unpack(shmemx_b128_t halves) {
         return (int64_t)(halves.high << 32 | (uint32_t)halves.low);
     }
 
     ISOMEM_DEVICE int64_t at(int rank, int place) const {
         const int i = index(rank, place);
-        return npes() <= ISOMEM_CACHED_TABLE_PES ? cache.at[i] : unpack(isomem_load_relaxed_sys(entry(i)));
+        return npes() <= ISOMEM_CACHED_TABLE_PES ? cache.at[i] : unpack(shmemx_load_relaxed(entry(i)));
     }
     ISOMEM_DEVICE int64_t count(int from, int to) const { return at(from, to); }
     ISOMEM_DEVICE uint64_t bytes(int from, int to) const { return count(from, to) * exchange.elem_bytes; }
@@ -101,11 +101,11 @@ struct isomem_table {
     // One warp of the call. An entry shows its own arrival, so relaxed accesses are enough.
     template <int Width>
     ISOMEM_DEVICE void post(int lane) const {
-        const isomem_team_view &team = call.team;
+        const shmemx_team_view_t &team = call.team;
         const int n = npes();
         bool suspect = exchange.send_offsets || !exchange.src;
         ISOMEM_NO_UNROLL
-        for (int place = lane; place - lane < isomem_row_length(n); place += ISOMEM_WARP) {
+        for (int place = lane; place - lane < isomem_row_length(n); place += SHMEMX_WARP) {
             const bool in_row = place < isomem_row_length(n), is_offset = in_row && place >= n + 3;
             const int64_t *from = place < n                            ? exchange.send_counts + place
                                   : is_offset && exchange.dest_offsets ? exchange.dest_offsets + (place - n - 3)
@@ -131,23 +131,23 @@ struct isomem_table {
                         value = place == n + 1 ? exchange.src_capacity << 16 | rank << 8 | out.problem : culprit;
                 }
             }
-            const isomem_vector halves = {(uint64_t)tag << 32 | (uint32_t)value, (uint64_t)tag << 32 | value >> 32};
-            isomem_vector *mine = entry(index(team.rank, place));
+            const shmemx_b128_t halves = {(uint64_t)tag << 32 | (uint32_t)value, (uint64_t)tag << 32 | value >> 32};
+            shmemx_b128_t *mine = entry(index(team.rank, place));
             if (in_row && !call.fault)
-                isomem_ranks<Width>{n}.each(
-                    [&](int rank) { isomem_store_relaxed_sys(isomem_peer(team, mine, rank), halves); });
+                shmemx_ranks_t<Width>{n}.each(
+                    [&](int rank) { shmemx_store_relaxed(shmemx_peer(team, mine, rank), halves); });
         }
     }
 
     // Some threads of each block, which then synchronises.
     ISOMEM_DEVICE void collect(int thread, int threads) const {
         for (int i = thread; i < index(npes(), 0) && !call.fault; i += threads) {
-            isomem_deadline deadline = {};
-            isomem_vector halves;
+            shmemx_deadline_t deadline = {};
+            shmemx_b128_t halves;
             do
-                halves = isomem_load_relaxed_sys(entry(i));
+                halves = shmemx_load_relaxed(entry(i));
             while (!isomem_belongs_to(halves, tag) &&
-                   isomem_keep_waiting(call, deadline, i / isomem_row_length(npes())));
+                   shmemx_keep_waiting(call, deadline, i / isomem_row_length(npes())));
             if (npes() <= ISOMEM_CACHED_TABLE_PES)
                 cache.at[i] = unpack(halves);
         }
@@ -187,7 +187,7 @@ ISOMEM_DEVICE isomem_verdict isomem_judge(const isomem_table &table, int from, i
     return {};
 }
 
-ISOMEM_DEVICE_COLD void isomem_report_verdict(const isomem_team_view &team, isomem_verdict verdict) {
+ISOMEM_DEVICE_COLD void isomem_report_verdict(const shmemx_team_view_t &team, isomem_verdict verdict) {
     if (!isomem_claim_report(team))
         return;
     isomem_report &report = team.page->report;

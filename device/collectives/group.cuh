@@ -7,12 +7,12 @@
 #include "group.h"
 #include "reduce_scatter.cuh"
 
-ISOMEM_DEVICE void isomem_grouped_column(isomem_call &call, const isomem_grouped_call &one, uint32_t column,
-                                         isomem_place place) {
-    const isomem_buffer<> src(one.src, one.bytes), dest(one.dest, one.dest ? one.bytes : 0);
+ISOMEM_DEVICE void isomem_grouped_column(shmemx_collective_t &call, const isomem_grouped_call &one, uint32_t column,
+                                         shmemx_place_t place) {
+    const shmemx_buffer_t<> src(one.src, one.bytes), dest(one.dest, one.dest ? one.bytes : 0);
     if (one.collective == ISOMEM_COLLECTIVE_ALLGATHER)
         return isomem_allgather_column(call, column, place, one.dest, src, [] {});
-    isomem_vector result = {};
+    shmemx_b128_t result = {};
     if (one.collective == ISOMEM_COLLECTIVE_BROADCAST) {
         result = isomem_broadcast_packet(call, place, one.root, call.team.rank == one.root ? src.load(column) : result);
     } else { // an allreduce is a reduce-scatter whose parts are all the same
@@ -24,8 +24,8 @@ ISOMEM_DEVICE void isomem_grouped_column(isomem_call &call, const isomem_grouped
 }
 
 template <class Begin>
-ISOMEM_DEVICE void isomem_group_packets(isomem_call &call, isomem_worker worker, const isomem_grouped_call *calls,
-                                        uint32_t count, Begin begin) {
+ISOMEM_DEVICE void isomem_group_packets(shmemx_collective_t &call, shmemx_worker_t worker,
+                                        const isomem_grouped_call *calls, uint32_t count, Begin begin) {
     begin();
     uint32_t index = 0, start = 0;
     ISOMEM_NO_UNROLL

@@ -26,13 +26,13 @@ ISOMEM_DEVICE void isomem_reduce_tiles(isomem_tile_reduction reduction, Make mak
                     isomem_store_weak(reduction.rows_for(index, (int)(row / share)) +
                                           (row % share * ISOMEM_ROW_VECTORS + isomem_swizzled(row, lane)),
                                       chunk_at(tile, row, column));
-            if (isomem_all_well(reduction.call, block) && worker.warp == 0)
+            if (shmemx_all_well(reduction.call, block) && worker.warp == 0)
                 reduction.announce_sent(index);
         }
         reduction.fetch<1>(summed, worker);
         if (sent != ISOMEM_NO_TILE)
             reduction.sum<1>(sent, worker);
-        if (isomem_all_well(reduction.call, block) && worker.warp == 0) {
+        if (shmemx_all_well(reduction.call, block) && worker.warp == 0) {
             if (sent != ISOMEM_NO_TILE)
                 reduction.announce_summed(sent);
             reduction.close(summed);

@@ -57,7 +57,7 @@ struct isomem_fused_block : isomem_persistent_block {
     }
 
     ISOMEM_DEVICE void send() const {
-        isomem_call call = met_call(blockIdx.x == 0);
+        shmemx_collective_t call = met_call(blockIdx.x == 0);
         if (team.size == 1)
             return;
         const isomem_tile_reduction reduction = {call, out, order, gridDim.x};
@@ -81,13 +81,13 @@ struct isomem_fused_block : isomem_persistent_block {
         });
     }
 
-    static ISOMEM_DEVICE void end_step(isomem_call &call) {
+    static ISOMEM_DEVICE void end_step(shmemx_collective_t &call) {
         if (isomem_sync_named_any(STEP_BARRIER, STEP_THREADS, call.fault) && !call.fault)
             call.fault = ISOMEM_FAULT_NEIGHBOUR;
     }
 
     ISOMEM_DEVICE void sum(uint32_t warp) const {
-        isomem_call call = begun_call();
+        shmemx_collective_t call = begun_call();
         const isomem_tile_reduction reduction = {call, out, order, gridDim.x};
         ISOMEM_NO_UNROLL
         for (uint32_t turn = 0, previous = ISOMEM_NO_TILE;; turn++) {
@@ -102,7 +102,7 @@ struct isomem_fused_block : isomem_persistent_block {
     }
 
     ISOMEM_DEVICE void announce() const {
-        isomem_call call = begun_call();
+        shmemx_collective_t call = begun_call();
         const isomem_tile_reduction reduction = {call, out, order, gridDim.x};
         uint32_t previous = ISOMEM_NO_TILE;
         each_tile([&](uint32_t index, uint32_t) {

@@ -20,7 +20,7 @@ struct isomem_gathering_block : isomem_persistent_block {
     ISOMEM_DEVICE void run() const {
         run_with([&](uint32_t warp) { store(warp, !met_call(false).fault); },
                  [&](uint32_t warp) {
-                     isomem_call call = warp ? met_call(warp == 1 && blockIdx.x == 0) : begun_call();
+                     shmemx_collective_t call = warp ? met_call(warp == 1 && blockIdx.x == 0) : begun_call();
                      warp ? copy(call) : load(call);
                      finish(call);
                  });
@@ -31,17 +31,17 @@ struct isomem_gathering_block : isomem_persistent_block {
         return team.header->steps[1 + panel / ISOMEM_MAX_GPU_PES] + panel % ISOMEM_MAX_GPU_PES;
     }
 
-    ISOMEM_DEVICE void await_panel(isomem_call &call, uint32_t panel) const {
+    ISOMEM_DEVICE void await_panel(shmemx_collective_t &call, uint32_t panel) const {
         isomem_deadline deadline = {};
         while (!call.fault && isomem_load_acquire_sys(pieces_done(panel)) < gather.pieces &&
-               isomem_keep_waiting(call, deadline, -1))
+               shmemx_keep_waiting(call, deadline, -1))
             isomem_sleep_ns(POLL_NS);
         isomem_report_fault(call);
-        isomem_all_well(call, isomem_warp_group());
+        shmemx_all_well(call, isomem_warp_group());
         isomem_fence_async_global();
     }
 
-    ISOMEM_DEVICE void load(isomem_call &call) const {
+    ISOMEM_DEVICE void load(shmemx_collective_t &call) const {
         isomem_stage_ring stages = ring();
         const uint64_t policy = isomem_l2_policy(ISOMEM_REUSE_NORMAL);
         draw_tiles(true, [&](isomem_tile tile) {
@@ -62,11 +62,11 @@ struct isomem_gathering_block : isomem_persistent_block {
         ISOMEM_NO_UNROLL
         while (bytes) {
             const uint32_t length =
-                isomem_piece(gather.part_bytes, within, bytes < ISOMEM_TILE_BYTES ? bytes : ISOMEM_TILE_BYTES);
+                shmemx_piece(gather.part_bytes, within, bytes < SHMEMX_TILE_BYTES ? bytes : SHMEMX_TILE_BYTES);
             const char *from = isomem_peer(team, gather.parts + rank * gather.stride + within, rank);
             char *to = (char *)in.a.base + at;
             if (from != to)
-                isomem_copy_tile<isomem_from_peer>(lane(), to, from, length);
+                shmemx_copy_tile<isomem_from_peer>(lane(), to, from, length);
             at += length, bytes -= length, within += length;
             if (within == gather.part_bytes)
                 rank++, within = 0;
@@ -74,7 +74,7 @@ struct isomem_gathering_block : isomem_persistent_block {
     }
 
     // Every warp draws one piece too many, and the last of those puts the counter back at 0.
-    ISOMEM_DEVICE void copy(const isomem_call &call) const {
+    ISOMEM_DEVICE void copy(const shmemx_collective_t &call) const {
         if (call.fault)
             return;
         const uint32_t count = gather.panels * gather.pieces,
@@ -89,7 +89,7 @@ struct isomem_gathering_block : isomem_persistent_block {
             const uint32_t panel = (first + piece / gather.pieces) % gather.panels;
             const uint64_t within = (uint64_t)(piece % gather.pieces) * ISOMEM_GATHER_PIECE_BYTES,
                            at = panel * panel_bytes + within;
-            copy_bytes(at, isomem_piece(total, at, isomem_piece(panel_bytes, within, ISOMEM_GATHER_PIECE_BYTES)));
+            copy_bytes(at, shmemx_piece(total, at, shmemx_piece(panel_bytes, within, ISOMEM_GATHER_PIECE_BYTES)));
             isomem_fence_async_global();
             isomem_sync_warp(~0u);
             if (lane() == 0) {
@@ -101,9 +101,9 @@ struct isomem_gathering_block : isomem_persistent_block {
 
     // The last warpgroup, while the others finish the last tile. The PE's part may change once its peers have copied
     // it.
-    ISOMEM_DEVICE void finish(isomem_call &call) const {
+    ISOMEM_DEVICE void finish(shmemx_collective_t &call) const {
         const isomem_part_group group = {3, ISOMEM_WARPGROUP};
-        if (isomem_all_well(call, group) && isomem_finish_grid(call, group))
+        if (shmemx_all_well(call, group) && shmemx_finish_grid(call, group))
             for (uint32_t panel = group.rank(); panel < gather.panels; panel += group.size())
                 isomem_store_relaxed_sys(pieces_done(panel), 0u);
         isomem_report_fault(call);

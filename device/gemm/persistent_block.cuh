@@ -81,20 +81,20 @@ struct isomem_persistent_block {
         return {memory.stages, &memory.barriers, ISOMEM_FUSED_STAGES, memory.A_BYTES, memory.B_BYTES};
     }
 
-    ISOMEM_DEVICE isomem_call begun_call() const {
-        isomem_call call = {team, signature, 0, 0};
+    ISOMEM_DEVICE shmemx_collective_t begun_call() const {
+        shmemx_collective_t call = {team, signature, 0, 0};
         isomem_begin_call(call);
         return call;
     }
 
     // A whole warp. One that `posts` speaks for the PE.
-    ISOMEM_DEVICE isomem_call met_call(bool posts) const {
-        isomem_call call = begun_call();
+    ISOMEM_DEVICE shmemx_collective_t met_call(bool posts) const {
+        shmemx_collective_t call = begun_call();
         if (posts)
             isomem_post_signature(call, (int)lane(), [] {});
         isomem_check_signatures<true>(call, (int)lane());
         isomem_report_fault(call);
-        isomem_all_well(call, isomem_warp_group());
+        shmemx_all_well(call, isomem_warp_group());
         return call;
     }
 

@@ -47,7 +47,7 @@ struct isomem_thin_block {
     // Every thread.
     ISOMEM_DEVICE void run() const {
         const uint32_t warp = isomem_from_lane(threadIdx.x / ISOMEM_WARP, 0), last = turns() - 1;
-        isomem_call call = {team, signature, 0, 0};
+        shmemx_collective_t call = {team, signature, 0, 0};
         if (warp == LOADING_WARP)
             load();
         isomem_begin_call(call);
@@ -58,12 +58,12 @@ struct isomem_thin_block {
                 isomem_post_signature(call, (int)(threadIdx.x % ISOMEM_WARP), [] {});
             isomem_check_signatures<false>(call, (int)(threadIdx.x % ISOMEM_WARP));
             isomem_report_fault(call);
-            isomem_all_well(call, isomem_warp_group());
+            shmemx_all_well(call, isomem_warp_group());
         }
         ISOMEM_NO_UNROLL
         for (uint32_t turn = warp > LOADING_WARP ? 0 : last; turn <= last; turn++) {
             if (turn == last)
-                isomem_all_well(call, isomem_block_group());
+                shmemx_all_well(call, isomem_block_group());
             else
                 isomem_mbarrier_wait(&barriers().staged, turn % 2);
             exchange(call, turn, turn == last ? threadIdx.x : threadIdx.x - FIRST_HELPER,
@@ -130,7 +130,7 @@ struct isomem_thin_block {
         }
     };
 
-    ISOMEM_DEVICE void exchange(isomem_call &call, uint32_t turn, uint32_t thread, uint32_t threads) const {
+    ISOMEM_DEVICE void exchange(shmemx_collective_t &call, uint32_t turn, uint32_t thread, uint32_t threads) const {
         const uint32_t width = in.b.box_rows / ISOMEM_CHUNK, place = tile_of(turn) * plan.places;
         const staged_tile tile = {out, staging(), first_column(turn), width, in.a.rows * width, (1u << 16) / width + 1};
         if (team.size == 1) {
@@ -152,7 +152,7 @@ struct isomem_thin_block {
     }
 
     template <int Width>
-    ISOMEM_DEVICE isomem_vector sum(isomem_short_wire<Width> wire, isomem_vector own,
+    ISOMEM_DEVICE isomem_vector sum(shmemx_short_wire_t<Width> wire, isomem_vector own,
                                     const isomem_vector (&values)[Width - 1]) const {
         const uint8_t dtype = out.dtype == SHMEMX_BFLOAT16 ? SHMEMX_BFLOAT16 : SHMEMX_FLOAT16;
         return wire.sum(isomem_plain_sum(dtype), own, values);
@@ -160,9 +160,9 @@ struct isomem_thin_block {
 
     // In both forms a thread sends all it has before it waits for anything.
     template <int Width>
-    ISOMEM_DEVICE void one_hop(isomem_call &call, const staged_tile &tile, uint32_t place, uint32_t thread,
+    ISOMEM_DEVICE void one_hop(shmemx_collective_t &call, const staged_tile &tile, uint32_t place, uint32_t thread,
                                uint32_t threads) const {
-        const isomem_short_wire<Width> wire = {call};
+        const shmemx_short_wire_t<Width> wire = {call};
         ISOMEM_NO_UNROLL
         for (uint32_t i = thread; i < tile.vectors; i += threads) {
             const isomem_vector own = tile.load(i);
@@ -182,9 +182,9 @@ struct isomem_thin_block {
     // Each PE sums one slice of the tile, and hands it back. In a reduce-scatter the slice is its rows, and it keeps
     // them.
     template <int Width, bool HandsBack>
-    ISOMEM_DEVICE void in_slices(isomem_call &call, const staged_tile &tile, uint32_t place, uint32_t thread,
+    ISOMEM_DEVICE void in_slices(shmemx_collective_t &call, const staged_tile &tile, uint32_t place, uint32_t thread,
                                  uint32_t threads) const {
-        const isomem_short_wire<Width> wire = {call};
+        const shmemx_short_wire_t<Width> wire = {call};
         const uint32_t slice = plan.places, mine = team.rank * slice, back = place + team.packet_row / 2;
         isomem_vector values[Width - 1];
         ISOMEM_NO_UNROLL

@@ -62,7 +62,7 @@ struct isomem_chunk_sum {
 struct isomem_tile_reduction {
     static constexpr uint32_t POLL_NS = 64;
 
-    isomem_call &call;
+    shmemx_collective_t &call;
     const isomem_gemm_output &out;
     const isomem_tile_order &order;
     uint32_t blocks;
@@ -106,7 +106,7 @@ struct isomem_tile_reduction {
 
     ISOMEM_DEVICE void announce_summed(uint32_t index) const { announce(summed(index), lap(index)); }
 
-    // After a slot's last tile, waits until that is complete and resets the counts, as in isomem_channel::close.
+    // After a slot's last tile, waits until that is complete and resets the counts, as in shmemx_channel_t::close.
     ISOMEM_DEVICE void close(uint32_t index) const {
         if (index != ISOMEM_NO_TILE && index + slots() >= isomem_tile_count(order) && await(summed(index), lap(index)))
             each_rank([&](int rank) {
@@ -153,11 +153,11 @@ struct isomem_tile_reduction {
         each_rank([&](int rank) {
             isomem_deadline deadline = {};
             while (!call.fault && isomem_load_acquire_sys(counts + rank) < least &&
-                   isomem_keep_waiting(call, deadline, rank))
+                   shmemx_keep_waiting(call, deadline, rank))
                 isomem_sleep_ns(POLL_NS);
         });
         isomem_report_fault(call);
-        return isomem_all_well(call, isomem_warp_group());
+        return shmemx_all_well(call, isomem_warp_group());
     }
 
     struct owned_rows {

@@ -3,7 +3,7 @@
 #define ISOMEM_DEVICE_IN_KERNEL_ROWS_CUH
 
 #include "../collectives/allreduce_packets.cuh"
-#include "../collectives/choice.h"
+#include "../plan/choice.h"
 #include "../protocol/buffer.cuh"
 #include "session.cuh"
 #include "short_row.cuh"
@@ -23,16 +23,16 @@ struct isomem_row_sink {
 
 // `place` is the row's first in the packet area, and `columns` how many it takes.
 template <int Width, class Sink>
-ISOMEM_DEVICE void isomem_allreduce_row(isomem_call &call, isomem_reduction how, bool two_hops, uint32_t place,
+ISOMEM_DEVICE void isomem_allreduce_row(shmemx_collective_t &call, isomem_reduction how, bool two_hops, uint32_t place,
                                         uint32_t columns, const isomem_vector *src, Sink sink) {
-    if constexpr (Width == ISOMEM_ANY_WIDTH) {
-        const isomem_worker worker = {threadIdx.x, blockDim.x, isomem_place_of(call.team, place + threadIdx.x)};
+    if constexpr (Width == SHMEMX_ANY_WIDTH) {
+        const shmemx_worker_t worker = {threadIdx.x, blockDim.x, isomem_place_of(call.team, place + threadIdx.x)};
         const uint64_t bytes = 16ull * sink.vectors;
-        const isomem_sentinel_wire wire = {call};
+        const shmemx_wire_t wire = {call};
         if (two_hops)
-            isomem_allreduce_twoshot_packets(wire, worker, how, columns, isomem_buffer<>(src, bytes), sink, [] {});
+            isomem_allreduce_twoshot_packets(wire, worker, how, columns, shmemx_buffer_t<>(src, bytes), sink, [] {});
         else
-            isomem_allreduce_oneshot(wire, worker, how, columns, isomem_buffer<>(src, bytes), sink, [] {});
+            isomem_allreduce_oneshot(wire, worker, how, columns, shmemx_buffer_t<>(src, bytes), sink, [] {});
     } else {
         const isomem_row_wire<Width> wire = {call, place, isomem_view_in_registers<Width>(call.team)};
         if (two_hops)
@@ -49,7 +49,7 @@ ISOMEM_DEVICE bool isomem_allreduce_rows(shmemx_grid_t &grid, const char *name, 
     const isomem_team_view &team = *grid.team;
     const isomem_reduction how =
         isomem_describe_reduction((shmemx_dtype_t)signature.dtype, (shmemx_op_t)signature.op, false, team.size);
-    const int width = how.shortcut == ISOMEM_NO_SHORTCUT ? ISOMEM_ANY_WIDTH : isomem_team_width(team.size);
+    const int width = how.shortcut == ISOMEM_NO_SHORTCUT ? SHMEMX_ANY_WIDTH : shmemx_team_width(team.size);
     signature.algorithm = (uint8_t)isomem_choose_hops(&team.limits, 16ull * rows * vectors);
     const bool two_hops = signature.algorithm == SHMEMX_ALGORITHM_TWOSHOT_LAMPORT;
     const uint32_t columns = two_hops ? (vectors + team.size - 1) / team.size : vectors;
@@ -62,7 +62,7 @@ ISOMEM_DEVICE bool isomem_allreduce_rows(shmemx_grid_t &grid, const char *name, 
     size_t first = 0, row = blockIdx.x;
     do {
         const size_t end = rows - first < batch ? rows : first + batch;
-        const bool good = isomem_grid_call(grid, name, signature, [&](isomem_call &call, auto) {
+        const bool good = isomem_grid_call(grid, name, signature, [&](shmemx_collective_t &call, auto) {
             isomem_grid_sign(call);
             for (; row < end; row += gridDim.x) {
                 const isomem_row_sink<Epilogue> sink = {epilogue, row, vectors};
@@ -75,9 +75,9 @@ ISOMEM_DEVICE bool isomem_allreduce_rows(shmemx_grid_t &grid, const char *name, 
                 else if (width == 8)
                     isomem_allreduce_row<8>(call, how, two_hops, place, columns, from, sink);
                 else
-                    isomem_allreduce_row<ISOMEM_ANY_WIDTH>(call, how, two_hops, place, columns, from, sink);
+                    isomem_allreduce_row<SHMEMX_ANY_WIDTH>(call, how, two_hops, place, columns, from, sink);
                 isomem_report_fault(call);
-                if (!isomem_all_well(call, isomem_block_group()))
+                if (!shmemx_all_well(call, isomem_block_group()))
                     return;
                 row_done(row);
             }

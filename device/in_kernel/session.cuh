@@ -74,13 +74,13 @@ ISOMEM_DEVICE bool isomem_grid_call(shmemx_grid_t &grid, const char *name, isome
         return false;
     signature.algorithm |= ISOMEM_SIGNATURE_IN_KERNEL;
     signature.blocks = (uint16_t)gridDim.x, signature.threads = (uint16_t)blockDim.x;
-    isomem_call call = {*grid.team, signature, grid.count, 0};
+    shmemx_collective_t call = {*grid.team, signature, grid.count, 0};
     // A team that has failed must send nothing more.
     const uint64_t failure = isomem_load_cached((const isomem_vector *)&call.team.counters->calls).high;
     call.fault = (int)failure;
     body(call, [] {});
     isomem_report_fault(call);
-    isomem_all_well(call, isomem_block_group());
+    shmemx_all_well(call, isomem_block_group());
     grid.count += 1u << ISOMEM_CALL_SHIFT, grid.calls++;
     grid.fault = call.fault, grid.settled = false;
     return !grid.fault;
@@ -88,12 +88,12 @@ ISOMEM_DEVICE bool isomem_grid_call(shmemx_grid_t &grid, const char *name, isome
 
 // For a packet algorithm. The grid's last warp moves its data afterwards, so that it cannot wait for data that a PE
 // in another call never sends.
-ISOMEM_DEVICE void isomem_grid_sign(isomem_call &call) {
+ISOMEM_DEVICE void isomem_grid_sign(shmemx_collective_t &call) {
     if (blockIdx.x == gridDim.x - 1 && threadIdx.x >= blockDim.x - ISOMEM_WARP) {
         isomem_post_signature(call, (int)(threadIdx.x % ISOMEM_WARP), [] {});
         isomem_check_signatures<false>(call, (int)(threadIdx.x % ISOMEM_WARP));
         isomem_report_fault(call);
-        isomem_all_well(call, isomem_warp_group());
+        shmemx_all_well(call, isomem_warp_group());
     }
 }
 

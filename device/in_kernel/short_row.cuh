@@ -21,15 +21,15 @@ struct isomem_view_in_registers {
             distance[peer] = team.distance[peer + (peer >= rank)];
     }
 
-    ISOMEM_DEVICE const isomem_view_in_registers &of(const isomem_call &) const { return *this; }
+    ISOMEM_DEVICE const isomem_view_in_registers &of(const shmemx_collective_t &) const { return *this; }
 
-    ISOMEM_DEVICE isomem_vector *at_peer(const isomem_call &, isomem_vector *mine, int peer, uint32_t) const {
+    ISOMEM_DEVICE isomem_vector *at_peer(const shmemx_collective_t &, isomem_vector *mine, int peer, uint32_t) const {
         return isomem_displace(mine, distance[peer]);
     }
 };
 
 template <int Width>
-using isomem_row_wire = isomem_short_wire<Width, isomem_view_in_registers<Width>>;
+using isomem_row_wire = shmemx_short_wire_t<Width, isomem_view_in_registers<Width>>;
 
 // The columns that one thread has in flight together. One past the row's end stands for the first again, so no load
 // has a condition.

@@ -6,8 +6,8 @@
 #include "../collectives/allgather.cuh"
 #include "../collectives/allreduce_bulk.cuh"
 #include "../collectives/alltoallv.cuh"
-#include "../collectives/choice.h"
 #include "../collectives/reduce_scatter.cuh"
+#include "../plan/choice.h"
 #include "session.cuh"
 
 struct isomem_grid_buffers {
@@ -65,12 +65,12 @@ ISOMEM_DEVICE bool isomem_grid_run(shmemx_grid_t &grid, const char *name, isomem
     const uint64_t room = team.bulk_bytes / 16 / gridDim.x / copies, wanted = 4ull * blockDim.x;
     const bool in_bulk = (algorithm == SHMEMX_ALGORITHM_BULK || algorithm == SHMEMX_ALGORITHM_TWOSHOT) && room;
     signature.algorithm = (uint8_t)algorithm;
-    return isomem_grid_whole(grid, name, signature, [&](isomem_call &call, auto begin) {
+    return isomem_grid_whole(grid, name, signature, [&](shmemx_collective_t &call, auto begin) {
         if (!in_bulk) {
             isomem_grid_sign(call);
             packets(call, isomem_make_worker(team, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x));
         } else if (isomem_meet_peers(call, blockIdx.x == 0, begin)) {
-            bulk(call, isomem_channel<isomem_block_group>{{}, blockIdx.x, gridDim.x},
+            bulk(call, shmemx_channel_t<isomem_block_group>{{}, blockIdx.x, gridDim.x},
                  (uint32_t)(room < wanted ? room : wanted));
         }
     });
@@ -81,7 +81,7 @@ ISOMEM_DEVICE bool isomem_grid_allreduce(shmemx_grid_t &grid, const char *name, 
     const int npes = grid.team->size;
     const isomem_reduction how =
         isomem_describe_reduction((shmemx_dtype_t)signature.dtype, (shmemx_op_t)signature.op, false, npes);
-    const isomem_buffer<> to(dest, bytes), from(src, bytes);
+    const shmemx_buffer_t<> to(dest, bytes), from(src, bytes);
     const uint64_t slice = (from.vectors() + npes - 1) / npes;
     signature.src = isomem_heap_offset(src, bytes), signature.dest = isomem_heap_offset(dest, bytes);
     const bool zero_copy = signature.src != ISOMEM_NOT_SYMMETRIC && signature.dest != ISOMEM_NOT_SYMMETRIC &&
@@ -89,18 +89,18 @@ ISOMEM_DEVICE bool isomem_grid_allreduce(shmemx_grid_t &grid, const char *name, 
     return isomem_grid_run(
         grid, name, signature, isomem_choose_allreduce(&grid.team->limits, bytes, zero_copy),
         isomem_staging_vectors(npes, 1),
-        [&](isomem_call &call, isomem_worker worker) {
-            const isomem_sentinel_wire wire = {call};
+        [&](shmemx_collective_t &call, shmemx_worker_t worker) {
+            const shmemx_wire_t wire = {call};
             if (isomem_choose_hops(&call.team.limits, bytes) == SHMEMX_ALGORITHM_LAMPORT)
                 isomem_allreduce_oneshot(wire, worker, how, from.vectors(), from, to, [] {});
             else
                 isomem_allreduce_twoshot_packets(wire, worker, how, slice, from, to, [] {});
         },
-        [&](isomem_call &call, auto channel, uint32_t chunk) {
+        [&](shmemx_collective_t &call, auto channel, uint32_t chunk) {
             if (zero_copy)
-                isomem_allreduce_direct<ISOMEM_ANY_WIDTH>(call, channel, how, dest, src, bytes, slice);
+                isomem_allreduce_direct<SHMEMX_ANY_WIDTH>(call, channel, how, dest, src, bytes, slice);
             else
-                isomem_allreduce_staged<ISOMEM_ANY_WIDTH>(call, channel, how, to, from, chunk);
+                isomem_allreduce_staged<SHMEMX_ANY_WIDTH>(call, channel, how, to, from, chunk);
         });
 }
 
@@ -113,14 +113,14 @@ ISOMEM_DEVICE bool isomem_grid_reduce_scatter(shmemx_grid_t &grid, const char *n
     const bool direct = signature.src != ISOMEM_NOT_SYMMETRIC && (signature.src | bytes) % 16 == 0;
     return isomem_grid_run(
         grid, name, signature, isomem_choose_for_parts(&grid.team->limits, bytes, direct), 2ull * npes,
-        [&](isomem_call &call, isomem_worker worker) {
+        [&](shmemx_collective_t &call, shmemx_worker_t worker) {
             isomem_reduce_scatter_packets(call, worker, how, dest, src, bytes, [] {});
         },
-        [&](isomem_call &call, auto channel, uint32_t chunk) {
+        [&](shmemx_collective_t &call, auto channel, uint32_t chunk) {
             if (direct)
-                isomem_reduce_scatter_direct<ISOMEM_ANY_WIDTH>(call, channel, how, dest, src, bytes);
+                isomem_reduce_scatter_direct<SHMEMX_ANY_WIDTH>(call, channel, how, dest, src, bytes);
             else
-                isomem_reduce_scatter_staged<ISOMEM_ANY_WIDTH>(call, channel, how, dest, src, bytes, 16 * chunk);
+                isomem_reduce_scatter_staged<SHMEMX_ANY_WIDTH>(call, channel, how, dest, src, bytes, 16 * chunk);
         });
 }
 
@@ -130,12 +130,12 @@ ISOMEM_DEVICE bool isomem_grid_allgather(shmemx_grid_t &grid, const char *name, 
     const bool direct = signature.dest != ISOMEM_NOT_SYMMETRIC;
     return isomem_grid_run(
         grid, name, signature, isomem_choose_for_parts(&grid.team->limits, bytes, direct), 2,
-        [&](isomem_call &call, isomem_worker worker) {
+        [&](shmemx_collective_t &call, shmemx_worker_t worker) {
             isomem_allgather_packets(call, worker, dest, src, bytes, [] {});
         },
-        [&](isomem_call &call, auto channel, uint32_t chunk) {
+        [&](shmemx_collective_t &call, auto channel, uint32_t chunk) {
             if (direct)
-                isomem_allgather_push(call, channel, dest, src, bytes, ISOMEM_TILE_BYTES);
+                isomem_allgather_push(call, channel, dest, src, bytes, SHMEMX_TILE_BYTES);
             else
                 isomem_allgather_staged(call, channel, dest, src, bytes, 16 * chunk);
         });
@@ -147,8 +147,8 @@ ISOMEM_DEVICE bool isomem_grid_alltoallv(shmemx_grid_t &grid, const char *name, 
     isomem_size_exchange(&exchange, grid.team, capacity, signature.dest == ISOMEM_NOT_SYMMETRIC, SHMEMX_ALGORITHM_AUTO);
     signature.src = isomem_exchange_signature(&exchange);
     signature.algorithm = SHMEMX_ALGORITHM_LAMPORT;
-    return isomem_grid_whole(grid, name, signature, [&](isomem_call &call, auto begin) {
-        isomem_alltoallv<ISOMEM_ANY_WIDTH>(
+    return isomem_grid_whole(grid, name, signature, [&](shmemx_collective_t &call, auto begin) {
+        isomem_alltoallv<SHMEMX_ANY_WIDTH>(
             call, exchange, isomem_load_relaxed_sys(&call.team.counters->exchanges), begin, [] {}, [] {});
     });
 }

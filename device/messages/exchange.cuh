@@ -16,7 +16,7 @@ struct isomem_messages {
 
     // Calls function(task) for each of the warp's, until that gives false.
     template <class Function>
-    ISOMEM_DEVICE bool each_task(isomem_warps warps, Function function) const {
+    ISOMEM_DEVICE bool each_task(shmemx_warps_t warps, Function function) const {
         const bool receives = grid.receives && warps.index >> grid.warp_shift == 0;
         const uint32_t within = warps.index & ((1u << grid.warp_shift) - 1);
         ISOMEM_NO_UNROLL
@@ -64,7 +64,7 @@ ISOMEM_DEVICE void isomem_claim_and_send(isomem_task &task, const isomem_message
     if (task.fault)
         return;
     isomem_begin_send(task);
-    if (isomem_send_packets(task, message, values, isomem_word_of_first_lane(credit)))
+    if (shmemx_send_packets(task, message, values, isomem_word_of_first_lane(credit)))
         task.state.pieces++;
 }
 
@@ -99,7 +99,7 @@ ISOMEM_DEVICE void isomem_advance_task(const isomem_messages &all, isomem_task &
 
 // Every thread of the grid. `warps` are the block's. The code for packets alone is much shorter, and so faster.
 template <bool OnlyPackets>
-ISOMEM_DEVICE void isomem_exchange_messages(const isomem_messages &all, isomem_warps warps) {
+ISOMEM_DEVICE void isomem_exchange_messages(const isomem_messages &all, shmemx_warps_t warps) {
     uint32_t tasks = 0;
     const bool has_one_task = all.each_task(warps, [&](const isomem_task &) { return ++tasks < 2; });
     isomem_deadline deadline = {};
@@ -135,7 +135,7 @@ ISOMEM_DEVICE void isomem_exchange_messages(const isomem_messages &all, isomem_w
 }
 
 // After that, in a call outside a graph: one in another stream may start as soon as it sees these counts.
-ISOMEM_DEVICE void isomem_count_ended_tasks(const isomem_messages &all, isomem_warps warps) {
+ISOMEM_DEVICE void isomem_count_ended_tasks(const isomem_messages &all, shmemx_warps_t warps) {
     isomem_sync_warp(~0u);
     if (warps.lane || all.each_task(warps, [](const isomem_task &) { return false; }))
         return;

@@ -43,8 +43,8 @@ ISOMEM_DEVICE uint64_t isomem_next_header(isomem_task &task, const isomem_messag
 }
 
 // The packets are read beside their header, which saves a trip to the cache.
-ISOMEM_DEVICE bool isomem_receive_packets(isomem_task &task, const isomem_message &message) {
-    const isomem_buffer<> to = task.piece(message);
+ISOMEM_DEVICE bool shmemx_receive_packets(isomem_task &task, const isomem_message &message) {
+    const shmemx_buffer_t<> to = task.piece(message);
     const uint32_t whole = (uint32_t)to.whole;
     isomem_vector *slot = (isomem_vector *)isomem_ring_packets(&task.inboxes.local.rings, task.mine(), task.step());
     const auto each_ragged = [&](auto function) {
@@ -102,7 +102,7 @@ ISOMEM_DEVICE isomem_progress_made isomem_advance_receive(isomem_task &task, con
             isomem_announce_locally(task, message);
         task.state.begun = true;
     }
-    if (!(OnlyPackets || message.in_packets ? isomem_receive_packets(task, message)
+    if (!(OnlyPackets || message.in_packets ? shmemx_receive_packets(task, message)
                                             : isomem_receive_slot(task, message)))
         return ISOMEM_BLOCKED;
     task.state.pieces++;

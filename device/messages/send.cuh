@@ -41,17 +41,17 @@ ISOMEM_DEVICE bool isomem_has_credit(isomem_task &task, const isomem_message &me
 
 ISOMEM_DEVICE void isomem_request_packets(const isomem_task &task, const isomem_message &message,
                                           isomem_task::Packets &values) {
-    const isomem_buffer<> from = task.piece(message);
+    const shmemx_buffer_t<> from = task.piece(message);
     task.each_packet((uint32_t)from.whole, [&](uint32_t i, uint32_t d) { values[d] = from.unchecked().load(i); });
 }
 
 // Only whole aligned vectors are unrolled: a short message spends much of its time fetching instructions.
-ISOMEM_DEVICE bool isomem_send_packets(isomem_task &task, const isomem_message &message,
+ISOMEM_DEVICE bool shmemx_send_packets(isomem_task &task, const isomem_message &message,
                                        const isomem_task::Packets &values, uint64_t credit) {
     // The slot of the last step that has a credit may not show its sentinels yet.
     if (!isomem_has_credit(task, message, credit, ISOMEM_RING_PACKET_SLOTS - 1))
         return false;
-    const isomem_buffer<> from = task.piece(message);
+    const shmemx_buffer_t<> from = task.piece(message);
     isomem_vector *slot = (isomem_vector *)isomem_ring_packets(&task.inboxes.local.rings, task.theirs(), task.step());
     bool hides_arrival = false;
     const auto send = [&](uint32_t i, isomem_vector value) {
@@ -66,10 +66,10 @@ ISOMEM_DEVICE bool isomem_send_packets(isomem_task &task, const isomem_message &
     return true;
 }
 
-ISOMEM_DEVICE bool isomem_send_packets(isomem_task &task, const isomem_message &message) {
+ISOMEM_DEVICE bool shmemx_send_packets(isomem_task &task, const isomem_message &message) {
     isomem_task::Packets values = {};
     isomem_request_packets(task, message, values);
-    return isomem_send_packets(task, message, values, task.poll(&task.mine()->credit));
+    return shmemx_send_packets(task, message, values, task.poll(&task.mine()->credit));
 }
 
 ISOMEM_DEVICE bool isomem_send_slot(isomem_task &task, const isomem_message &message) {
@@ -124,7 +124,7 @@ ISOMEM_DEVICE isomem_progress_made isomem_advance_send(isomem_task &task, const 
             return made;
     }
     if (task.has_pieces(message)) {
-        if (!(OnlyPackets || message.in_packets ? isomem_send_packets(task, message) : isomem_send_slot(task, message)))
+        if (!(OnlyPackets || message.in_packets ? shmemx_send_packets(task, message) : isomem_send_slot(task, message)))
             return ISOMEM_BLOCKED;
         task.state.pieces++;
         return ISOMEM_MOVED;

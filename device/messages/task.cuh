@@ -65,9 +65,9 @@ struct isomem_task {
         return (state.pieces * message.rings + index) * piece_bytes(message);
     }
     ISOMEM_DEVICE uint32_t length(const isomem_message &message) const {
-        return isomem_piece(message.bytes, position(message), piece_bytes(message));
+        return shmemx_piece(message.bytes, position(message), piece_bytes(message));
     }
-    ISOMEM_DEVICE isomem_buffer<> piece(const isomem_message &message) const {
+    ISOMEM_DEVICE shmemx_buffer_t<> piece(const isomem_message &message) const {
         return {message.buffer + position(message), length(message)};
     }
     ISOMEM_DEVICE bool has_pieces(const isomem_message &message) const {
@@ -86,8 +86,8 @@ struct isomem_task {
     template <class Way, bool Streams = false>
     ISOMEM_DEVICE void copy(char *to, const char *from, uint32_t bytes) const {
         ISOMEM_NO_UNROLL
-        for (uint32_t at = 0; at < bytes; at += ISOMEM_TILE_BYTES)
-            isomem_copy_tile<Way, Streams>(lane, to + at, from + at, isomem_piece(bytes, at, ISOMEM_TILE_BYTES));
+        for (uint32_t at = 0; at < bytes; at += SHMEMX_TILE_BYTES)
+            shmemx_copy_tile<Way, Streams>(lane, to + at, from + at, shmemx_piece(bytes, at, SHMEMX_TILE_BYTES));
     }
 
     ISOMEM_DEVICE isomem_progress_made fail(int cause, uint64_t other_size = 0) {

@@ -15,7 +15,7 @@ struct isomem_moe_follow_shared {
 
 // The view's token_bytes and scale_count are those of this call's rows.
 struct isomem_moe_follower {
-    isomem_call &call;
+    shmemx_collective_t &call;
     isomem_moe_channel channel;
     const isomem_moe_view &moe;
     const isomem_moe_staging &staging;
@@ -37,7 +37,7 @@ struct isomem_moe_follower {
         }
         if (threadIdx.x == 0)
             shared.queue.added = 0;
-        if (!isomem_all_well(call, channel.group) || !isomem_meet_peers(call, channel.index == 0, [] {}))
+        if (!shmemx_all_well(call, channel.group) || !isomem_meet_peers(call, channel.index == 0, [] {}))
             return false;
         post_routes();
         return true;
@@ -122,8 +122,8 @@ struct isomem_moe_follower {
 
     ISOMEM_DEVICE void zero(isomem_moe_gap gap, uint32_t thread, uint32_t threads) const {
         const auto clear = [&](const void *array, uint64_t row_bytes) {
-            const isomem_buffer<true> range((const char *)array + gap.first * row_bytes,
-                                            (gap.end - gap.first) * row_bytes);
+            const shmemx_buffer_t<true> range((const char *)array + gap.first * row_bytes,
+                                              (gap.end - gap.first) * row_bytes);
             for (uint64_t i = thread; i < range.vectors(); i += threads)
                 range.store(i, {});
         };

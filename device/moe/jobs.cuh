@@ -7,7 +7,7 @@
 #include "../protocol/channel.cuh"
 #include "view.h"
 
-typedef isomem_channel<isomem_block_group> isomem_moe_channel;
+typedef shmemx_channel_t<isomem_block_group> isomem_moe_channel;
 
 // A row's vectors, in equal pieces of at most Depth for each lane. Without Aligned, rows may have any length and
 // address.
@@ -33,7 +33,7 @@ struct isomem_moe_cut {
             ISOMEM_UNROLL
             for (int i = 0; i < Depth; i++)
                 values[i] = Aligned ? isomem_load_weak((const isomem_vector *)row + index(i))
-                                    : isomem_load_ragged(row + 16ull * index(i), bytes - 16ull * index(i));
+                                    : shmemx_load_bytes(row + 16ull * index(i), bytes - 16ull * index(i));
         }
 
         ISOMEM_DEVICE void store(char *row, const isomem_vector (&values)[Depth]) const {
@@ -47,7 +47,7 @@ struct isomem_moe_cut {
             if (Aligned)
                 isomem_store_weak((isomem_vector *)row + vector, value);
             else if (16 * vector < row_bytes)
-                isomem_store_ragged(row + 16 * vector, row_bytes - 16 * vector, value);
+                shmemx_store_bytes(row + 16 * vector, row_bytes - 16 * vector, value);
         }
     };
 

@@ -20,7 +20,7 @@ ISOMEM_DEVICE int64_t isomem_moe_id(const isomem_moe_view &moe, const isomem_moe
 }
 
 // lib/moe/faults.c has the call's name, and the words for each argument.
-ISOMEM_DEVICE void isomem_moe_refuse(isomem_call &call, const char *argument, uint64_t first, uint64_t second,
+ISOMEM_DEVICE void isomem_moe_refuse(shmemx_collective_t &call, const char *argument, uint64_t first, uint64_t second,
                                      uint64_t third) {
     isomem_report_argument(call.team, ISOMEM_FAULT_INPUT + call.signature.collective, "", argument, first, second,
                            third);
@@ -28,8 +28,8 @@ ISOMEM_DEVICE void isomem_moe_refuse(isomem_call &call, const char *argument, ui
 }
 
 // Counts this PE's rows for each expert, and those that come before `first_token`.
-ISOMEM_DEVICE bool isomem_moe_count(isomem_call &call, const isomem_moe_view &moe, const isomem_moe_batch &batch,
-                                    isomem_moe_plan &plan, uint32_t first_token) {
+ISOMEM_DEVICE bool isomem_moe_count(shmemx_collective_t &call, const isomem_moe_view &moe,
+                                    const isomem_moe_batch &batch, isomem_moe_plan &plan, uint32_t first_token) {
     for (uint32_t expert = threadIdx.x; expert < moe.experts; expert += blockDim.x)
         plan.total[expert] = plan.next[expert] = 0;
     if (threadIdx.x == 0)
@@ -60,7 +60,7 @@ ISOMEM_DEVICE bool isomem_moe_count(isomem_call &call, const isomem_moe_view &mo
     if (bad < slots && !call.fault)
         isomem_moe_refuse(call, "expert_ids", isomem_moe_id(moe, batch, bad),
                           (uint64_t)(bad / moe.top_k) << 32 | bad % moe.top_k, moe.experts);
-    return isomem_all_well(call, isomem_block_group());
+    return shmemx_all_well(call, isomem_block_group());
 }
 
 // The call's first block, so that no block waits for a later one, which may not be resident yet.
@@ -74,8 +74,8 @@ ISOMEM_DEVICE void isomem_moe_post_counts(const isomem_team_view &team, const is
             isomem_store_relaxed_sys(isomem_peer(team, words + i, rank), (uint64_t)epoch << 32 | plan.total[i]);
 }
 
-ISOMEM_DEVICE bool isomem_moe_gather_counts(isomem_call &call, const isomem_moe_view &moe, isomem_moe_plan &plan,
-                                            uint32_t epoch) {
+ISOMEM_DEVICE bool isomem_moe_gather_counts(shmemx_collective_t &call, const isomem_moe_view &moe,
+                                            isomem_moe_plan &plan, uint32_t epoch) {
     const isomem_team_view &team = call.team;
     constexpr int depth = 8;
     for (uint32_t i = threadIdx.x; i <= moe.experts; i += blockDim.x) {
@@ -92,7 +92,7 @@ ISOMEM_DEVICE bool isomem_moe_gather_counts(isomem_call &call, const isomem_moe_
             for (int k = depth - 1; k >= 0; k--)
                 late = first + k < team.size && words[k] >> 32 != epoch ? first + k : late;
             if (late >= 0) {
-                isomem_keep_waiting(call, deadline, late);
+                shmemx_keep_waiting(call, deadline, late);
                 continue;
             }
             ISOMEM_UNROLL
@@ -108,7 +108,7 @@ ISOMEM_DEVICE bool isomem_moe_gather_counts(isomem_call &call, const isomem_moe_
             plan.total[i] = total, plan.next[i] += earlier;
     }
     isomem_report_fault(call);
-    return isomem_all_well(call, isomem_block_group());
+    return shmemx_all_well(call, isomem_block_group());
 }
 
 // The rows that a run of experts takes.
@@ -121,7 +121,8 @@ ISOMEM_DEVICE uint32_t isomem_moe_rows_of(const isomem_moe_view &moe, const isom
 }
 
 // Every PE finds out, before any row is written, if one has too little room.
-ISOMEM_DEVICE bool isomem_moe_place_experts(isomem_call &call, const isomem_moe_view &moe, isomem_moe_plan &plan) {
+ISOMEM_DEVICE bool isomem_moe_place_experts(shmemx_collective_t &call, const isomem_moe_view &moe,
+                                            isomem_moe_plan &plan) {
     for (uint32_t expert = threadIdx.x; expert < moe.experts && !call.fault; expert += blockDim.x) {
         const uint32_t rank = expert / moe.experts_per_pe;
         const uint32_t start = isomem_moe_rows_of(moe, plan, rank * moe.experts_per_pe, expert);
@@ -130,7 +131,7 @@ ISOMEM_DEVICE bool isomem_moe_place_experts(isomem_call &call, const isomem_moe_
         if (end > moe.max_rows && isomem_moe_is_last_of_pe(&moe, expert))
             isomem_moe_refuse(call, "max_rows", rank, end, moe.max_rows);
     }
-    return isomem_all_well(call, isomem_block_group());
+    return shmemx_all_well(call, isomem_block_group());
 }
 
 // One block of the call.

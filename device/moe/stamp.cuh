@@ -6,7 +6,7 @@
 #include "routed.h"
 
 // Every thread of the block, at most once in a call. `what` names the stamp, if a peer's differs.
-ISOMEM_DEVICE bool isomem_moe_step_with_stamp(isomem_call &call, isomem_moe_channel &channel,
+ISOMEM_DEVICE bool isomem_moe_step_with_stamp(shmemx_collective_t &call, isomem_moe_channel &channel,
                                               const isomem_moe_staging &staging, const char *what, uint32_t stamp) {
     const isomem_team_view &team = call.team;
     uint32_t *stamps = staging.stamps + (size_t)channel.index * staging.pes;
@@ -19,7 +19,7 @@ ISOMEM_DEVICE bool isomem_moe_step_with_stamp(isomem_call &call, isomem_moe_chan
         if (theirs != stamp && !call.fault)
             isomem_moe_refuse(call, what, stamp, theirs, rank);
     });
-    return isomem_all_well(call, channel.group);
+    return shmemx_all_well(call, channel.group);
 }
 
 #endif

@@ -6,8 +6,8 @@
 #ifndef ISOMEM_DEVICE_NORM_NORMALIZER_CUH
 #define ISOMEM_DEVICE_NORM_NORMALIZER_CUH
 
+#include "../collectives/slices.cuh"
 #include "../protocol/call.cuh"
-#include "../protocol/slices.cuh"
 #include "rows.cuh"
 
 // In shared memory. A group uses the two in turn, so one barrier is enough for each reduction. A block has several
@@ -38,7 +38,7 @@ class isomem_normalizer {
     // Takes the rows of a batch of any depth, until a fault. fetch(format, row, this thread's columns, tile) gives
     // their sums. The loads of the residual and the weights are under way by then.
     template <class Fetch>
-    ISOMEM_DEVICE void run(isomem_call &call, isomem_batch rows, Fetch fetch) {
+    ISOMEM_DEVICE void run(shmemx_collective_t &call, shmemx_batch_t rows, Fetch fetch) {
         isomem_with_shortcut(isomem_plain_sum(norm.dtype), [&](auto format) {
             ISOMEM_NO_UNROLL
             for (uint32_t row = rows.first; row < rows.end; row += rows.step)
@@ -52,12 +52,12 @@ class isomem_normalizer {
     ISOMEM_DEVICE uint32_t tile_vectors() const { return DEPTH * group.size(); }
 
     // This thread's vectors of the tile that starts at vector `start`.
-    ISOMEM_DEVICE isomem_batch columns(uint32_t start) const {
+    ISOMEM_DEVICE shmemx_batch_t columns(uint32_t start) const {
         return {start + group.rank(), (uint32_t)group.size(), norm.row_vectors};
     }
 
-    ISOMEM_DEVICE void store(char *rows, uint32_t row, isomem_batch mine, const Tile &tile) const {
-        isomem_unrolled<DEPTH>([&](int d) {
+    ISOMEM_DEVICE void store(char *rows, uint32_t row, shmemx_batch_t mine, const Tile &tile) const {
+        shmemx_unrolled<DEPTH>([&](int d) {
             if (mine.has(d) & (rows != nullptr))
                 Rows(rows, norm, row).store(mine.first + d * mine.step, tile[d]);
         });
@@ -69,13 +69,13 @@ class isomem_normalizer {
 
     // value_of(d) is that of a vector.
     template <class Combine, class Value>
-    ISOMEM_DEVICE void note_segments(isomem_batch mine, Combine combine, Value value_of) const {
+    ISOMEM_DEVICE void note_segments(shmemx_batch_t mine, Combine combine, Value value_of) const {
         float values[DEPTH];
-        isomem_unrolled<DEPTH>([&](int d) {
+        shmemx_unrolled<DEPTH>([&](int d) {
             const float value = value_of(d);
             values[d] = isomem_across_lanes<ISOMEM_WARP>(mine.has(d) ? value : 0, combine);
         });
-        isomem_unrolled<DEPTH>([&](int d) {
+        shmemx_unrolled<DEPTH>([&](int d) {
             if (mine.has(d) & (lane() == 0))
                 of_segments()[(mine.first + d * mine.step) / ISOMEM_NORM_SEGMENT] = values[d];
         });
@@ -87,7 +87,7 @@ class isomem_normalizer {
         constexpr uint32_t most =
             Regular ? DEPTH * ISOMEM_NORM_MOST_THREADS / ISOMEM_NORM_SEGMENT : ISOMEM_NORM_MOST_SEGMENTS;
         float value = 0;
-        isomem_unrolled<most / ISOMEM_WARP>([&](int i) {
+        shmemx_unrolled<most / ISOMEM_WARP>([&](int i) {
             const uint32_t segment = i * ISOMEM_WARP + lane();
             value = combine(value, segment * ISOMEM_NORM_SEGMENT < norm.row_vectors ? of_segments()[segment] : 0);
         });
@@ -108,10 +108,10 @@ class isomem_normalizer {
     }
 
     template <class Format, class Fetch>
-    ISOMEM_DEVICE bool normalize(Format format, isomem_call &call, uint32_t row, Fetch fetch) {
+    ISOMEM_DEVICE bool normalize(Format format, shmemx_collective_t &call, uint32_t row, Fetch fetch) {
         typedef isomem_elements<Format> Elements;
         Tile tiles[Regular ? 1 : ISOMEM_NORM_MOST_TILES], weights;
-        each_tile(tiles, [&](isomem_batch mine, Tile &tile) {
+        each_tile(tiles, [&](shmemx_batch_t mine, Tile &tile) {
             Tile residuals; // with none, the weights are loaded for nothing: a branch would cost more
             const Rows residual(norm.residual ? norm.residual : norm.weight, norm, norm.residual ? row : 0);
             if constexpr (Regular && Early) {
@@ -123,21 +123,21 @@ class isomem_normalizer {
                     Rows(norm.weight, norm, 0).load_cached(mine, weights);
             }
             fetch(format, row, mine, tile);
-            isomem_unrolled<DEPTH>([&](int d) {
+            shmemx_unrolled<DEPTH>([&](int d) {
                 tile[d] = isomem_add_vectors<Format>(
                     tile[d], isomem_select(norm.residual, residuals[d], Elements::minus_zeros()));
             });
             store(call.fault ? nullptr : norm.residual_out, row, mine, tile);
             note_segments(mine, isomem_plus(), [&](int d) { return Elements(tile[d]).squares(); });
         });
-        if (!isomem_all_well(call, group))
+        if (!shmemx_all_well(call, group))
             return false;
         const float mean = isomem_multiply(combine_segments(isomem_plus()), norm.inverse_hidden);
         const float factor = isomem_reciprocal(isomem_square_root(isomem_add(mean, norm.epsilon)));
-        each_tile(tiles, [&](isomem_batch mine, Tile &tile) {
+        each_tile(tiles, [&](shmemx_batch_t mine, Tile &tile) {
             if (!Regular)
                 Rows(norm.weight, norm, 0).load(mine, weights);
-            isomem_unrolled<DEPTH>([&](int d) {
+            shmemx_unrolled<DEPTH>([&](int d) {
                 const Elements weight(weights[d]);
                 tile[d] = Elements(tile[d]).map([&](float x, int i) {
                     return isomem_multiply(isomem_multiply(x, factor), isomem_add(weight.at[i], norm.weight_bias));
@@ -155,7 +155,7 @@ class isomem_normalizer {
         const auto left = [&](uint32_t column) { return (int)norm.hidden - (int)column * Elements::COUNT; };
         float scale = norm.quantization == SHMEMX_QUANTIZE_STATIC ? *norm.scales : 0;
         if (norm.quantization == SHMEMX_QUANTIZE_ROWS) {
-            each_tile(tiles, [&](isomem_batch mine, Tile &tile) {
+            each_tile(tiles, [&](shmemx_batch_t mine, Tile &tile) {
                 note_segments(mine, isomem_greater_magnitude(),
                               [&](int d) { return Elements(tile[d]).magnitude(left(mine.at(d))); });
             });
@@ -164,7 +164,7 @@ class isomem_normalizer {
             if (group.rank() == 0)
                 norm.scales[row] = scale;
         }
-        each_tile(tiles, [&](isomem_batch mine, Tile &tile) {
+        each_tile(tiles, [&](shmemx_batch_t mine, Tile &tile) {
             static_assert(DEPTH == 2, "the loop is too long to unroll, so it selects its vector");
             ISOMEM_NO_UNROLL
             for (int d = 0; d < DEPTH; d++) {
@@ -182,8 +182,8 @@ class isomem_normalizer {
                 if (Regular && count > 0)
                     isomem_write_as(to, values.quantized(scale));
                 else if (count > 0)
-                    isomem_store_ragged((char *)to, count < Elements::COUNT ? count : Elements::COUNT,
-                                        {values.quantized(scale), 0});
+                    shmemx_store_bytes((char *)to, count < Elements::COUNT ? count : Elements::COUNT,
+                                       {values.quantized(scale), 0});
             }
         });
     }

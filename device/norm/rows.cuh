@@ -2,9 +2,9 @@
 #ifndef ISOMEM_DEVICE_NORM_ROWS_CUH
 #define ISOMEM_DEVICE_NORM_ROWS_CUH
 
+#include "../collectives/slices.cuh"
 #include "../protocol/buffer.cuh"
 #include "../protocol/elements.cuh"
-#include "../protocol/slices.cuh"
 #include "layout.h"
 
 typedef isomem_vector isomem_norm_tile[ISOMEM_NORM_DEPTH];
@@ -26,18 +26,18 @@ struct isomem_rows {
             return row_with(i).load(i % row_vectors);
     }
 
-    ISOMEM_DEVICE void load(isomem_batch batch, isomem_norm_tile &tile) const {
-        isomem_unrolled<ISOMEM_NORM_DEPTH>([&](int d) { tile[d] = load(batch.at(d)); });
+    ISOMEM_DEVICE void load(shmemx_batch_t batch, isomem_norm_tile &tile) const {
+        shmemx_unrolled<ISOMEM_NORM_DEPTH>([&](int d) { tile[d] = load(batch.at(d)); });
     }
 
     // These two are for Regular.
-    ISOMEM_DEVICE void load_cached(isomem_batch batch, isomem_norm_tile &tile) const {
-        isomem_unrolled<ISOMEM_NORM_DEPTH>(
+    ISOMEM_DEVICE void load_cached(shmemx_batch_t batch, isomem_norm_tile &tile) const {
+        shmemx_unrolled<ISOMEM_NORM_DEPTH>(
             [&](int d) { tile[d] = isomem_load_cached((const isomem_vector *)base + batch.at(d)); });
     }
 
-    ISOMEM_DEVICE void load_afresh(isomem_batch batch, isomem_norm_tile &tile) const {
-        isomem_unrolled<ISOMEM_NORM_DEPTH>(
+    ISOMEM_DEVICE void load_afresh(shmemx_batch_t batch, isomem_norm_tile &tile) const {
+        shmemx_unrolled<ISOMEM_NORM_DEPTH>(
             [&](int d) { tile[d] = isomem_load_relaxed_sys((const isomem_vector *)base + batch.at(d)); });
     }
 
@@ -48,7 +48,7 @@ struct isomem_rows {
             row_with(i).store(i % row_vectors, value);
     }
 
-    ISOMEM_DEVICE isomem_buffer<> row_with(uint32_t i) const {
+    ISOMEM_DEVICE shmemx_buffer_t<> row_with(uint32_t i) const {
         return {base + (uint64_t)(i / row_vectors) * row_bytes, row_bytes};
     }
 };

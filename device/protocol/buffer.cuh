@@ -7,9 +7,9 @@
 
 // Words are unrolled. Smaller pieces take a loop, whose few registers cost the caller nothing.
 template <class T>
-ISOMEM_DEVICE isomem_vector isomem_load_pieces(const char *from, uint32_t bytes) {
+ISOMEM_DEVICE shmemx_b128_t isomem_load_pieces(const char *from, uint32_t bytes) {
     constexpr int bits = 8 * sizeof(T);
-    isomem_vector value = {};
+    shmemx_b128_t value = {};
     const auto shift_in = [&](T piece) {
         value = {value.low << bits | piece, value.high << bits | value.low >> (64 - bits)};
     };
@@ -26,7 +26,7 @@ ISOMEM_DEVICE isomem_vector isomem_load_pieces(const char *from, uint32_t bytes)
 }
 
 template <class T>
-ISOMEM_DEVICE void isomem_store_pieces(char *to, uint32_t bytes, isomem_vector value) {
+ISOMEM_DEVICE void isomem_store_pieces(char *to, uint32_t bytes, shmemx_b128_t value) {
     constexpr int bits = 8 * sizeof(T);
     ISOMEM_NO_UNROLL
     for (uint32_t at = 0; at < bytes; at += sizeof(T)) {
@@ -36,14 +36,14 @@ ISOMEM_DEVICE void isomem_store_pieces(char *to, uint32_t bytes, isomem_vector v
 }
 
 // Up to 16 of the `left` bytes at any address.
-ISOMEM_DEVICE_COLD isomem_vector isomem_load_ragged(const char *from, uint64_t left) {
+ISOMEM_DEVICE_COLD shmemx_b128_t shmemx_load_bytes(const char *from, uint64_t left) {
     const uint32_t bytes = left < 16 ? (uint32_t)left : 16, bits = (uint32_t)(uintptr_t)from | bytes;
     if (bits % 4 == 0)
         return isomem_load_pieces<uint32_t>(from, bytes);
     return bits % 2 == 0 ? isomem_load_pieces<uint16_t>(from, bytes) : isomem_load_pieces<uint8_t>(from, bytes);
 }
 
-ISOMEM_DEVICE_COLD void isomem_store_ragged(char *to, uint64_t left, isomem_vector value) {
+ISOMEM_DEVICE_COLD void shmemx_store_bytes(char *to, uint64_t left, shmemx_b128_t value) {
     const uint32_t bytes = left < 16 ? (uint32_t)left : 16, bits = (uint32_t)(uintptr_t)to | bytes;
     if (bits % 4 == 0)
         isomem_store_pieces<uint32_t>(to, bytes, value);
@@ -57,30 +57,30 @@ ISOMEM_DEVICE_COLD void isomem_store_ragged(char *to, uint64_t left, isomem_vect
 template <bool Streaming>
 struct isomem_whole_vectors {
     static constexpr bool CHECKED = false;
-    isomem_vector *base;
+    shmemx_b128_t *base;
 
-    ISOMEM_DEVICE isomem_vector load(uint64_t i) const {
-        return Streaming ? isomem_load_streaming(base + i) : isomem_load_weak(base + i);
+    ISOMEM_DEVICE shmemx_b128_t load(uint64_t i) const {
+        return Streaming ? isomem_load_streaming(base + i) : shmemx_load(base + i);
     }
 
-    ISOMEM_DEVICE void store(uint64_t i, isomem_vector value) const {
-        Streaming ? isomem_store_streaming(base + i, value) : isomem_store_weak(base + i, value);
+    ISOMEM_DEVICE void store(uint64_t i, shmemx_b128_t value) const {
+        Streaming ? isomem_store_streaming(base + i, value) : shmemx_store(base + i, value);
     }
 };
 
 template <bool Streaming = false>
-struct isomem_buffer {
+struct shmemx_buffer_t {
     static constexpr bool CHECKED = true;
     char *base;
     uint64_t bytes;
     uint64_t whole; // vectors that take one access
 
-    ISOMEM_DEVICE isomem_buffer(const void *address, uint64_t length)
+    ISOMEM_DEVICE shmemx_buffer_t(const void *address, uint64_t length)
         : base((char *)address), bytes(length), whole((uintptr_t)address % 16 ? 0 : length / 16) {}
 
     ISOMEM_DEVICE constexpr bool is_kept() const { return true; }
     ISOMEM_DEVICE uint64_t vectors() const { return (bytes + 15) / 16; }
-    ISOMEM_DEVICE isomem_whole_vectors<Streaming> unchecked() const { return {(isomem_vector *)base}; }
+    ISOMEM_DEVICE isomem_whole_vectors<Streaming> unchecked() const { return {(shmemx_b128_t *)base}; }
 
     // Calls function(a view that serves the vectors below `end`): one with no checks, where none are needed.
     template <class Function>
@@ -91,41 +91,41 @@ struct isomem_buffer {
             function(*this);
     }
 
-    ISOMEM_DEVICE isomem_vector load(uint64_t i) const { return complete(i, request(i)); }
+    ISOMEM_DEVICE shmemx_b128_t load(uint64_t i) const { return complete(i, request(i)); }
 
     // A load in two parts. The first has no branch, so the loads of several requests are in flight together.
-    ISOMEM_DEVICE isomem_vector request(uint64_t i) const { return i < whole ? unchecked().load(i) : isomem_vector{}; }
+    ISOMEM_DEVICE shmemx_b128_t request(uint64_t i) const { return i < whole ? unchecked().load(i) : shmemx_b128_t{}; }
 
-    ISOMEM_DEVICE isomem_vector complete(uint64_t i, isomem_vector requested) const {
+    ISOMEM_DEVICE shmemx_b128_t complete(uint64_t i, shmemx_b128_t requested) const {
         if (__builtin_expect(i < whole, 1))
             return requested;
-        return isomem_load_ragged(base + 16 * i, 16 * i < bytes ? bytes - 16 * i : 0);
+        return shmemx_load_bytes(base + 16 * i, 16 * i < bytes ? bytes - 16 * i : 0);
     }
 
-    ISOMEM_DEVICE void store(uint64_t i, isomem_vector value) const {
+    ISOMEM_DEVICE void store(uint64_t i, shmemx_b128_t value) const {
         if (__builtin_expect(i < whole, 1))
             unchecked().store(i, value);
         else
-            isomem_store_ragged(base + 16 * i, 16 * i < bytes ? bytes - 16 * i : 0, value);
+            shmemx_store_bytes(base + 16 * i, 16 * i < bytes ? bytes - 16 * i : 0, value);
     }
 };
 
 // An output that is null on the PEs which have no use for it.
-struct isomem_optional_output : isomem_buffer<true> {
+struct isomem_optional_output : shmemx_buffer_t<true> {
     struct Unchecked : isomem_whole_vectors<true> {
-        ISOMEM_DEVICE void store(uint64_t i, isomem_vector value) const {
+        ISOMEM_DEVICE void store(uint64_t i, shmemx_b128_t value) const {
             if (base)
                 isomem_whole_vectors::store(i, value);
         }
     };
 
-    using isomem_buffer::isomem_buffer;
+    using shmemx_buffer_t::shmemx_buffer_t;
     ISOMEM_DEVICE bool is_kept() const { return base; }
-    ISOMEM_DEVICE Unchecked unchecked() const { return {{(isomem_vector *)base}}; }
+    ISOMEM_DEVICE Unchecked unchecked() const { return {{(shmemx_b128_t *)base}}; }
 
-    ISOMEM_DEVICE void store(uint64_t i, isomem_vector value) const {
+    ISOMEM_DEVICE void store(uint64_t i, shmemx_b128_t value) const {
         if (base)
-            isomem_buffer::store(i, value);
+            shmemx_buffer_t::store(i, value);
     }
 };
 

@@ -15,8 +15,8 @@
 
 typedef isomem_deadline shmemx_deadline_t; // start it as {}
 
-struct isomem_call {
-    const isomem_team_view &team;
+struct shmemx_collective_t {
+    const shmemx_team_view_t &team;
     const isomem_signature &signature;
     uint64_t count; // as in the team's counters
     // 0, or an isomem_fault with the awaited rank + 1 above its low byte. The thread then sends nothing more, and
@@ -28,9 +28,9 @@ struct isomem_call {
 
 // Takes the call's number, in a kernel that began after the team's previous call had ended. The load can be served by
 // the SM's cache: the number does not change while the call runs.
-ISOMEM_DEVICE void isomem_begin_call(isomem_call &call) {
+ISOMEM_DEVICE void isomem_begin_call(shmemx_collective_t &call) {
     static_assert((int)ISOMEM_REPORTING == ISOMEM_FAULT_KNOWN && (ISOMEM_FAILED & 0xff) == ISOMEM_FAULT_KNOWN, "");
-    const isomem_vector state = isomem_load_cached((const isomem_vector *)&call.team.counters->calls);
+    const shmemx_b128_t state = isomem_load_cached((const shmemx_b128_t *)&call.team.counters->calls);
     call.count = state.low, call.fault = (int)state.high;
 }
 
@@ -40,36 +40,36 @@ ISOMEM_DEVICE uint64_t isomem_share_of_call(uint32_t block, uint32_t blocks) {
 }
 
 // One thread of each of the call's blocks, once the whole block has begun the call.
-ISOMEM_DEVICE void isomem_count_block(const isomem_team_view &team, uint32_t block, uint32_t blocks) {
+ISOMEM_DEVICE void isomem_count_block(const shmemx_team_view_t &team, uint32_t block, uint32_t blocks) {
     isomem_add_relaxed_gpu(&team.counters->calls, isomem_share_of_call(block, blocks));
 }
 
 // A signature travels as four vectors of two words, each word under the call's number.
 constexpr int ISOMEM_SIGNATURE_PARTS = ISOMEM_SIGNATURE_WORDS / 2;
 
-ISOMEM_DEVICE isomem_vector *isomem_signature_slot(const isomem_team_view &team, uint64_t number, int sender,
+ISOMEM_DEVICE shmemx_b128_t *isomem_signature_slot(const shmemx_team_view_t &team, uint64_t number, int sender,
                                                    int part) {
-    return (isomem_vector *)team.header->signatures[number % 2][sender] + part;
+    return (shmemx_b128_t *)team.header->signatures[number % 2][sender] + part;
 }
 
-ISOMEM_DEVICE isomem_vector isomem_signature_part(const isomem_signature &signature, uint64_t number, int part) {
+ISOMEM_DEVICE shmemx_b128_t isomem_signature_part(const isomem_signature &signature, uint64_t number, int part) {
     const uint64_t words = isomem_read_as<uint64_t>((const uint64_t *)&signature + part);
     return {number << 32 | (uint32_t)words, number << 32 | words >> 32};
 }
 
-ISOMEM_DEVICE bool isomem_belongs_to(isomem_vector part, uint64_t number) {
+ISOMEM_DEVICE bool isomem_belongs_to(shmemx_b128_t part, uint64_t number) {
     return part.low >> 32 == (uint32_t)number && part.high >> 32 == (uint32_t)number;
 }
 
 // Reads a peer's signature into `theirs`; false if it has posted none. Parts that are under way get time to land.
-ISOMEM_DEVICE bool isomem_read_signature(const isomem_team_view &team, uint64_t number, int rank, uint64_t *theirs) {
+ISOMEM_DEVICE bool isomem_read_signature(const shmemx_team_view_t &team, uint64_t number, int rank, uint64_t *theirs) {
     constexpr int attempts = 10000; // a second
     ISOMEM_NO_UNROLL
     for (int attempt = 0; attempt < attempts; attempt++) {
         int arrived = 0;
         ISOMEM_NO_UNROLL
         for (int i = 0; i < ISOMEM_SIGNATURE_PARTS; i++) {
-            const isomem_vector part = isomem_load_relaxed_sys(isomem_signature_slot(team, number, rank, i));
+            const shmemx_b128_t part = shmemx_load_relaxed(isomem_signature_slot(team, number, rank, i));
             arrived += isomem_belongs_to(part, number);
             theirs[i] = part.high << 32 | (uint32_t)part.low;
         }
@@ -81,7 +81,7 @@ ISOMEM_DEVICE bool isomem_read_signature(const isomem_team_view &team, uint64_t 
 }
 
 // Whatever ended the wait, the signatures tell the most: who disagrees, or else who has not come.
-ISOMEM_DEVICE_COLD void isomem_report_call(const isomem_team_view &team, const isomem_signature &signature,
+ISOMEM_DEVICE_COLD void isomem_report_call(const shmemx_team_view_t &team, const isomem_signature &signature,
                                            uint64_t number, int fault, int awaited) {
     if (!isomem_claim_report(team))
         return;
@@ -93,7 +93,7 @@ ISOMEM_DEVICE_COLD void isomem_report_call(const isomem_team_view &team, const i
         if (rank == team.rank)
             continue;
         if (!isomem_read_signature(team, number, rank, theirs)) {
-            missing |= (uint64_t)(isomem_load_relaxed_sys(&team.header->votes[rank].call) != number + 1) << rank;
+            missing |= (uint64_t)(shmemx_load_relaxed(&team.header->votes[rank].call) != number + 1) << rank;
         } else if (differs(0) || differs(1) || differs(2) || differs(3)) {
             for (int i = 0; i < ISOMEM_SIGNATURE_PARTS; i++)
                 isomem_write_as((uint64_t *)&report.theirs + i, theirs[i]);
@@ -106,13 +106,13 @@ ISOMEM_DEVICE_COLD void isomem_report_call(const isomem_team_view &team, const i
     isomem_post_report(team, fault, "");
 }
 
-ISOMEM_DEVICE void isomem_give_up(isomem_call &call, int fault, int awaited) {
+ISOMEM_DEVICE void isomem_give_up(shmemx_collective_t &call, int fault, int awaited) {
     if (fault)
         call.fault = fault | (awaited + 1) << 8;
 }
 
 // Every thread of the call, before it waits for its block.
-ISOMEM_DEVICE void isomem_report_fault(isomem_call &call) {
+ISOMEM_DEVICE void isomem_report_fault(shmemx_collective_t &call) {
     if (__builtin_expect(call.fault && call.fault != ISOMEM_FAULT_NEIGHBOUR, 0)) {
         isomem_report_call(call.team, call.signature, call.number(), call.fault & 0xff, (call.fault >> 8) - 1);
         call.fault = ISOMEM_FAULT_NEIGHBOUR;
@@ -121,40 +121,40 @@ ISOMEM_DEVICE void isomem_report_fault(isomem_call &call) {
 
 // Synchronises a group, and stops all of its threads if one has failed.
 template <class Group>
-ISOMEM_DEVICE bool isomem_all_well(isomem_call &call, Group group) {
+ISOMEM_DEVICE bool shmemx_all_well(shmemx_collective_t &call, Group group) {
     if (group.any(call.fault) && !call.fault)
         call.fault = ISOMEM_FAULT_NEIGHBOUR;
     return !call.fault;
 }
 
 // Call after each poll for something from `awaited` that failed.
-ISOMEM_DEVICE bool isomem_keep_waiting(isomem_call &call, isomem_deadline &deadline, int awaited) {
+ISOMEM_DEVICE bool shmemx_keep_waiting(shmemx_collective_t &call, shmemx_deadline_t &deadline, int awaited) {
     isomem_give_up(call, isomem_wait_fault(call.team, deadline), awaited);
     return !call.fault;
 }
 
 // One warp of the call. The stores can be relaxed: what they announce was written by kernels that have ended.
 template <class Begin>
-ISOMEM_DEVICE void isomem_send_signature(isomem_call &call, int lane, Begin begin) {
-    const isomem_team_view &team = call.team;
+ISOMEM_DEVICE void isomem_send_signature(shmemx_collective_t &call, int lane, Begin begin) {
+    const shmemx_team_view_t &team = call.team;
     // A peer that has given up may have moved on, and its old signature must not pass for a promise.
-    const uint64_t poisoned = isomem_load_relaxed_sys(&team.header->poison);
+    const uint64_t poisoned = shmemx_load_relaxed(&team.header->poison);
     begin();
     const int part = lane % ISOMEM_SIGNATURE_PARTS;
-    const isomem_vector mine = isomem_signature_part(call.signature, call.number(), part);
+    const shmemx_b128_t mine = isomem_signature_part(call.signature, call.number(), part);
     if (isomem_sync_warp_any(~0u, call.fault || poisoned)) // a signature is posted whole or not at all
         return isomem_give_up(call, ISOMEM_FAULT_POISONED, -1);
     ISOMEM_NO_UNROLL
-    for (int rank = lane / ISOMEM_SIGNATURE_PARTS; rank < team.size; rank += ISOMEM_WARP / ISOMEM_SIGNATURE_PARTS)
+    for (int rank = lane / ISOMEM_SIGNATURE_PARTS; rank < team.size; rank += SHMEMX_WARP / ISOMEM_SIGNATURE_PARTS)
         if (rank != team.rank)
-            isomem_store_relaxed_sys(
-                isomem_peer(team, isomem_signature_slot(team, call.number(), team.rank, part), rank), mine);
+            shmemx_store_relaxed(shmemx_peer(team, isomem_signature_slot(team, call.number(), team.rank, part), rank),
+                                 mine);
 }
 
 // The same, once in a call. The host orders a team's eager calls, but cannot see two graphs launched into different
 // streams: then more calls have started than their numbers say. The count is under way while the signature is sent.
 template <class Begin>
-ISOMEM_DEVICE void isomem_post_signature(isomem_call &call, int lane, Begin begin) {
+ISOMEM_DEVICE void isomem_post_signature(shmemx_collective_t &call, int lane, Begin begin) {
     const uint32_t started =
         lane == 0 ? isomem_count_relaxed_gpu(&call.team.counters->started, ISOMEM_MOST_STARTED) : 0;
     isomem_send_signature(call, lane, begin);
@@ -164,20 +164,20 @@ ISOMEM_DEVICE void isomem_post_signature(isomem_call &call, int lane, Begin begi
 
 // Any whole warps of the call. With Acquire, what the peers' earlier kernels wrote may be read afterwards.
 template <bool Acquire>
-ISOMEM_DEVICE void isomem_check_signatures(isomem_call &call, int lane) {
-    const isomem_team_view &team = call.team;
+ISOMEM_DEVICE void isomem_check_signatures(shmemx_collective_t &call, int lane) {
+    const shmemx_team_view_t &team = call.team;
     const int part = lane % ISOMEM_SIGNATURE_PARTS;
-    const isomem_vector mine = isomem_signature_part(call.signature, call.number(), part);
-    constexpr int stride = ISOMEM_WARP / ISOMEM_SIGNATURE_PARTS;
+    const shmemx_b128_t mine = isomem_signature_part(call.signature, call.number(), part);
+    constexpr int stride = SHMEMX_WARP / ISOMEM_SIGNATURE_PARTS;
     // The lanes vote after each poll, so that one with a fault does not wait for one whose peer never comes.
-    isomem_deadline deadline = {};
+    shmemx_deadline_t deadline = {};
     for (int rank = lane / ISOMEM_SIGNATURE_PARTS;;) {
         rank += rank == team.rank ? stride : 0;
         if (rank < team.size && !call.fault) {
-            const isomem_vector *slot = isomem_signature_slot(team, call.number(), rank, part);
+            const shmemx_b128_t *slot = isomem_signature_slot(team, call.number(), rank, part);
             // Every block that may write to a peer asks for itself whether that peer has given up and moved on.
-            const uint64_t poisoned = Acquire ? isomem_load_relaxed_sys(&team.header->poison) : 0;
-            const isomem_vector theirs = Acquire ? isomem_load_acquire_sys(slot) : isomem_load_relaxed_sys(slot);
+            const uint64_t poisoned = Acquire ? shmemx_load_relaxed(&team.header->poison) : 0;
+            const shmemx_b128_t theirs = Acquire ? shmemx_load_acquire(slot) : shmemx_load_relaxed(slot);
             if (poisoned)
                 isomem_give_up(call, ISOMEM_FAULT_POISONED, -1);
             else if (theirs.low == mine.low && theirs.high == mine.high)
@@ -185,7 +185,7 @@ ISOMEM_DEVICE void isomem_check_signatures(isomem_call &call, int lane) {
             else if (isomem_belongs_to(theirs, call.number()))
                 isomem_give_up(call, ISOMEM_FAULT_MISMATCH, rank);
             else
-                isomem_keep_waiting(call, deadline, rank);
+                shmemx_keep_waiting(call, deadline, rank);
         }
         if (!isomem_sync_warp_any(~0u, call.fault || rank < team.size))
             return;
@@ -197,9 +197,9 @@ ISOMEM_DEVICE void isomem_check_signatures(isomem_call &call, int lane) {
 // Every thread of the call. Unless it fails, each peer is then in the same call: its input is ready, and its output and
 // its bulk scratch may be written.
 template <class Begin>
-ISOMEM_DEVICE bool isomem_meet_peers(isomem_call &call, bool posts, Begin begin) {
-    const isomem_block_group block;
-    if (block.rank() < ISOMEM_WARP) {
+ISOMEM_DEVICE bool isomem_meet_peers(shmemx_collective_t &call, bool posts, Begin begin) {
+    const shmemx_block_t block;
+    if (block.rank() < SHMEMX_WARP) {
         if (posts)
             isomem_post_signature(call, block.rank(), begin);
         else
@@ -208,7 +208,7 @@ ISOMEM_DEVICE bool isomem_meet_peers(isomem_call &call, bool posts, Begin begin)
     } else {
         begin();
     }
-    return isomem_all_well(call, block);
+    return shmemx_all_well(call, block);
 }
 
 #endif

@@ -6,8 +6,8 @@
 
 // One group of every block, once it has met the peers. The last to come stays until every PE has done its work, and
 // gets true. The others leave, so they need not be resident together.
-template <class Group = isomem_block_group>
-ISOMEM_DEVICE bool isomem_finish_grid(isomem_call &call, Group group = {}) {
+template <class Group = shmemx_block_t>
+ISOMEM_DEVICE bool shmemx_finish_grid(shmemx_collective_t &call, Group group = {}) {
     bool last = false;
     group.sync();
     if (group.rank() == 0) {
@@ -18,7 +18,7 @@ ISOMEM_DEVICE bool isomem_finish_grid(isomem_call &call, Group group = {}) {
     }
     if (!group.any(last))
         return false;
-    isomem_channel<Group> channel = {group, 0, 1};
+    shmemx_channel_t<Group> channel = {group, 0, 1};
     channel.step(call);
     channel.close(call.team);
     return true;

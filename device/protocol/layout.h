@@ -7,8 +7,8 @@
 /* A channel's bulk scratch in a staged allreduce: two inboxes for each sender, and two outboxes. */
 ISOMEM_ANYWHERE uint64_t isomem_staging_vectors(int npes, uint32_t columns) { return 2ull * (npes + 1) * columns; }
 
-#define ISOMEM_TILE_SHIFT 13
-#define ISOMEM_TILE_BYTES (1u << ISOMEM_TILE_SHIFT) /* what a warp copies at once: sixteen vectors a lane */
+#define SHMEMX_TILE_SHIFT 13
+#define SHMEMX_TILE_BYTES (1u << SHMEMX_TILE_SHIFT) /* what a warp copies at once: sixteen vectors a lane */
 
 /* For slices.cuh: it divides exactly, by 2 to 64 slices, within a run of at most so many vectors. */
 #define ISOMEM_LONGEST_RUN (1u << 30)
@@ -19,11 +19,11 @@ ISOMEM_ANYWHERE uint64_t isomem_columns_of(uint64_t vectors, int slices) {
     return (vectors + 32 * (uint64_t)slices - 1) / (32 * (uint64_t)slices) * 32;
 }
 
-#define ISOMEM_ANY_WIDTH 0
+#define SHMEMX_ANY_WIDTH 0
 
 /* The Width of ranks.cuh for a team, where the work has a form for each. */
-ISOMEM_ANYWHERE int isomem_team_width(int npes) {
-    return npes < 2 || npes > 8 ? ISOMEM_ANY_WIDTH : npes == 2 ? 2 : npes <= 4 ? 4 : 8;
+ISOMEM_ANYWHERE int shmemx_team_width(int npes) {
+    return npes < 2 || npes > 8 ? SHMEMX_ANY_WIDTH : npes == 2 ? 2 : npes <= 4 ? 4 : 8;
 }
 
 #endif

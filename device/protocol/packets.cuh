@@ -10,36 +10,36 @@
 #include "ranks.cuh"
 
 // Bit 0 for the low half, bit 1 for the high.
-ISOMEM_DEVICE uint8_t isomem_sentinel_halves(isomem_vector value) {
+ISOMEM_DEVICE uint8_t isomem_sentinel_halves(shmemx_b128_t value) {
     return (uint8_t)((value.low == ISOMEM_SENTINEL) | (value.high == ISOMEM_SENTINEL) << 1);
 }
 
-ISOMEM_DEVICE bool isomem_has_sentinel(isomem_vector value) {
+ISOMEM_DEVICE bool isomem_has_sentinel(shmemx_b128_t value) {
     return (value.low == ISOMEM_SENTINEL) | (value.high == ISOMEM_SENTINEL);
 }
 
 // A half that equals the sentinel cannot show its arrival, so the slot's escape byte says that it is data.
-ISOMEM_DEVICE uint8_t *isomem_escape_of(const isomem_team_view &team, const isomem_vector *slot) {
-    return team.escapes + (slot - (const isomem_vector *)team.packets);
+ISOMEM_DEVICE uint8_t *isomem_escape_of(const shmemx_team_view_t &team, const shmemx_b128_t *slot) {
+    return team.escapes + (slot - (const shmemx_b128_t *)team.packets);
 }
 
 // `halves` has two bits for each rank, from `rank` on.
-ISOMEM_DEVICE_COLD void isomem_send_escapes(const isomem_team_view &team, int rank, const isomem_vector *slot,
+ISOMEM_DEVICE_COLD void isomem_send_escapes(const shmemx_team_view_t &team, int rank, const shmemx_b128_t *slot,
                                             uint32_t halves) {
     ISOMEM_NO_UNROLL
     for (; halves; halves >>= 2, rank++)
         if (halves % 4 && rank != team.rank)
-            isomem_store_relaxed_sys(isomem_peer(team, isomem_escape_of(team, slot), rank), (uint8_t)(halves % 4));
+            shmemx_store_relaxed(shmemx_peer(team, isomem_escape_of(team, slot), rank), (uint8_t)(halves % 4));
 }
 
 // The long way to wait for a slot: with the deadline, and with an eye on its escape. Returns the fault, if any.
-ISOMEM_DEVICE_COLD int isomem_await_slot(const isomem_team_view &team, const isomem_vector *slot) {
-    for (isomem_deadline deadline = {};;) {
-        const isomem_vector value = isomem_load_relaxed_sys(slot);
-        const uint8_t escaped = isomem_load_relaxed_sys(isomem_escape_of(team, slot));
+ISOMEM_DEVICE_COLD int isomem_await_slot(const shmemx_team_view_t &team, const shmemx_b128_t *slot) {
+    for (shmemx_deadline_t deadline = {};;) {
+        const shmemx_b128_t value = shmemx_load_relaxed(slot);
+        const uint8_t escaped = shmemx_load_relaxed(isomem_escape_of(team, slot));
         if (isomem_sentinel_halves(value) == escaped) {
             if (escaped)
-                isomem_store_relaxed_sys(isomem_escape_of(team, slot), (uint8_t)0);
+                shmemx_store_relaxed(isomem_escape_of(team, slot), (uint8_t)0);
             return ISOMEM_FAULT_NONE;
         }
         if (const int fault = isomem_wait_fault(team, deadline))
@@ -48,40 +48,40 @@ ISOMEM_DEVICE_COLD int isomem_await_slot(const isomem_team_view &team, const iso
 }
 
 // One thread's place in the rows of the packet area, before the call's number says which copy of them is in use.
-struct isomem_place {
-    isomem_vector *in;  // in the first sender's row
-    isomem_vector *out; // in this PE's row
+struct shmemx_place_t {
+    shmemx_b128_t *in;  // in the first sender's row
+    shmemx_b128_t *out; // in this PE's row
 
-    ISOMEM_DEVICE isomem_place operator+(uint32_t columns) const { return {in + columns, out + columns}; }
+    ISOMEM_DEVICE shmemx_place_t operator+(uint32_t columns) const { return {in + columns, out + columns}; }
 };
 
-ISOMEM_DEVICE isomem_place isomem_place_of(const isomem_team_view &team, uint32_t column) {
-    isomem_vector *in = (isomem_vector *)team.packets + column;
+ISOMEM_DEVICE shmemx_place_t isomem_place_of(const shmemx_team_view_t &team, uint32_t column) {
+    shmemx_b128_t *in = (shmemx_b128_t *)team.packets + column;
     return {in, in + (uint32_t)team.rank * team.packet_row};
 }
 
 // Each PE has a row of slots for each sender. A vector takes one slot, and every bit of a link carries data.
-struct isomem_sentinel_wire {
+struct shmemx_wire_t {
     static constexpr uint32_t SLOTS_PER_VECTOR = 1;
-    typedef isomem_ranks<ISOMEM_ANY_WIDTH>::Batch Batch;
-    isomem_call &call;
+    typedef shmemx_ranks_t<SHMEMX_ANY_WIDTH>::Batch Batch;
+    shmemx_collective_t &call;
 
-    ISOMEM_DEVICE isomem_ranks<ISOMEM_ANY_WIDTH> ranks() const { return {call.team.size}; }
+    ISOMEM_DEVICE shmemx_ranks_t<SHMEMX_ANY_WIDTH> ranks() const { return {call.team.size}; }
 
-    ISOMEM_DEVICE isomem_vector *current(isomem_vector *slot) const {
+    ISOMEM_DEVICE shmemx_b128_t *current(shmemx_b128_t *slot) const {
         return slot + (uint32_t)call.number() % 2 * (call.team.size * call.team.packet_row);
     }
 
     // value_for(k) goes to the k-th rank of a batch. After a failure, when it may be wrong,
     // nothing does.
     template <class Value>
-    ISOMEM_DEVICE void send(int first, isomem_place place, Value value_for) const {
-        const isomem_team_view &team = call.team;
-        isomem_vector *slot = current(place.out);
+    ISOMEM_DEVICE void send(int first, shmemx_place_t place, Value value_for) const {
+        const shmemx_team_view_t &team = call.team;
+        shmemx_b128_t *slot = current(place.out);
         bool escapes = false;
         ranks().batch(first, [&](int rank, int k) {
             if (rank != team.rank && !call.fault)
-                isomem_store_relaxed_sys(isomem_peer(team, slot, rank), value_for(k));
+                shmemx_store_relaxed(shmemx_peer(team, slot, rank), value_for(k));
             escapes |= isomem_has_sentinel(value_for(k));
         });
         if (__builtin_expect(escapes, 0) && !call.fault) {
@@ -93,9 +93,9 @@ struct isomem_sentinel_wire {
     }
 
     // Fills in `values` for the peers of one batch, and leaves the other entries alone.
-    ISOMEM_DEVICE void receive(int first, isomem_place place, Batch &values) const {
-        const isomem_team_view &team = call.team;
-        isomem_vector *row = current(place.in) + (uint32_t)first * team.packet_row;
+    ISOMEM_DEVICE void receive(int first, shmemx_place_t place, Batch &values) const {
+        const shmemx_team_view_t &team = call.team;
+        shmemx_b128_t *row = current(place.in) + (uint32_t)first * team.packet_row;
         const auto slot = [&](int k) { return row + (uint32_t)k * team.packet_row; };
         const auto each_peer = [&](auto function) {
             ranks().batch(first, [&](int rank, int k) {
@@ -104,7 +104,7 @@ struct isomem_sentinel_wire {
             });
         };
         for (uint32_t polls = 1, settled = 0;; polls++) {
-            each_peer([&](int k) { values[k] = isomem_load_relaxed_sys(slot(k)); });
+            each_peer([&](int k) { values[k] = shmemx_load_relaxed(slot(k)); });
             bool waiting = false; // or an entry that is no peer's holds the sentinel, which is sorted out below
             ranks().batch(first, [&](int, int k) { waiting |= isomem_has_sentinel(values[k]); });
             if (__builtin_expect(!waiting, 1))
@@ -118,7 +118,7 @@ struct isomem_sentinel_wire {
             isomem_give_up(call, isomem_await_slot(team, slot(late)), first + late);
             settled |= 1u << late;
         }
-        each_peer([&](int k) { isomem_store_relaxed_sys(slot(k), {ISOMEM_SENTINEL, ISOMEM_SENTINEL}); });
+        each_peer([&](int k) { shmemx_store_relaxed(slot(k), {ISOMEM_SENTINEL, ISOMEM_SENTINEL}); });
     }
 };
 
@@ -126,23 +126,23 @@ struct isomem_sentinel_wire {
 struct isomem_flag_wire {
     static constexpr uint32_t SLOTS_PER_VECTOR = 2;
     static constexpr uint64_t FLAG = 1ull << 32; // unlike the sentinel's high word
-    typedef isomem_ranks<ISOMEM_ANY_WIDTH>::Batch Batch;
-    isomem_call &call;
+    typedef shmemx_ranks_t<SHMEMX_ANY_WIDTH>::Batch Batch;
+    shmemx_collective_t &call;
 
-    ISOMEM_DEVICE isomem_sentinel_wire slots() const { return {call}; }
-    ISOMEM_DEVICE isomem_ranks<ISOMEM_ANY_WIDTH> ranks() const { return slots().ranks(); }
+    ISOMEM_DEVICE shmemx_wire_t slots() const { return {call}; }
+    ISOMEM_DEVICE shmemx_ranks_t<SHMEMX_ANY_WIDTH> ranks() const { return slots().ranks(); }
     // The high halves go in the second half of a row, which keeps a warp's accesses contiguous.
-    ISOMEM_DEVICE isomem_place second(isomem_place place) const { return place + call.team.packet_row / 2; }
-    static ISOMEM_DEVICE isomem_vector pack(uint64_t half) { return {FLAG | (uint32_t)half, FLAG | half >> 32}; }
-    static ISOMEM_DEVICE uint64_t unpack(isomem_vector packets) { return packets.high << 32 | (uint32_t)packets.low; }
+    ISOMEM_DEVICE shmemx_place_t second(shmemx_place_t place) const { return place + call.team.packet_row / 2; }
+    static ISOMEM_DEVICE shmemx_b128_t pack(uint64_t half) { return {FLAG | (uint32_t)half, FLAG | half >> 32}; }
+    static ISOMEM_DEVICE uint64_t unpack(shmemx_b128_t packets) { return packets.high << 32 | (uint32_t)packets.low; }
 
     template <class Value>
-    ISOMEM_DEVICE void send(int first, isomem_place place, Value value_for) const {
+    ISOMEM_DEVICE void send(int first, shmemx_place_t place, Value value_for) const {
         slots().send(first, place, [&](int k) { return pack(value_for(k).low); });
         slots().send(first, second(place), [&](int k) { return pack(value_for(k).high); });
     }
 
-    ISOMEM_DEVICE void receive(int first, isomem_place place, Batch &values) const {
+    ISOMEM_DEVICE void receive(int first, shmemx_place_t place, Batch &values) const {
         ISOMEM_NO_UNROLL
         for (int half = 0; half < 2; half++) {
             Batch packets = {};
@@ -156,17 +156,17 @@ struct isomem_flag_wire {
 };
 
 template <class Wire>
-ISOMEM_DEVICE void isomem_send_to_peers(Wire wire, isomem_place place, isomem_vector value) {
+ISOMEM_DEVICE void shmemx_send_to_peers(Wire wire, shmemx_place_t place, shmemx_b128_t value) {
     wire.ranks().batches([&](int first) { wire.send(first, place, [&](int) { return value; }); });
 }
 
 // One of the threads that share a packet collective. The same thread takes the same columns on every PE.
-struct isomem_worker {
+struct shmemx_worker_t {
     uint32_t rank, count;
-    isomem_place place; // of its first column
+    shmemx_place_t place; // of its first column
 };
 
-ISOMEM_DEVICE isomem_worker isomem_make_worker(const isomem_team_view &team, uint32_t rank, uint32_t count) {
+ISOMEM_DEVICE shmemx_worker_t isomem_make_worker(const shmemx_team_view_t &team, uint32_t rank, uint32_t count) {
     return {rank, count, isomem_place_of(team, rank)};
 }
 
@@ -175,11 +175,11 @@ ISOMEM_DEVICE isomem_worker isomem_make_worker(const isomem_team_view &team, uin
 // A message that does not fit uses the two halves of those places in turn. A thread returns to a slot only after its
 // counterpart's data of the round between, and the fences on both sides put that after the slot's reset.
 template <class Function>
-ISOMEM_DEVICE void isomem_each_column(const isomem_call &call, isomem_worker worker, uint64_t columns, uint32_t places,
-                                      Function function) {
+ISOMEM_DEVICE void shmemx_each_column(const shmemx_collective_t &call, shmemx_worker_t worker, uint64_t columns,
+                                      uint32_t places, Function function) {
     const uint32_t round = columns <= places ? places : places / 2;
     uint64_t column = worker.rank;
-    isomem_place place = worker.place;
+    shmemx_place_t place = worker.place;
     if (worker.rank >= round)
         return;
     ISOMEM_NO_UNROLL

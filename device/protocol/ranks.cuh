@@ -1,5 +1,5 @@
 // Loops over a team's ranks. Width 2, 4 or 8 is for a sum with a shortcut among more than Width / 2 and at most Width
-// PEs: loops are unrolled, and a vector from every PE is in flight at once. ISOMEM_ANY_WIDTH takes any team and any
+// PEs: loops are unrolled, and a vector from every PE is in flight at once. SHMEMX_ANY_WIDTH takes any team and any
 // reduction, a batch of ranks at a time.
 #ifndef ISOMEM_DEVICE_PROTOCOL_RANKS_CUH
 #define ISOMEM_DEVICE_PROTOCOL_RANKS_CUH
@@ -9,14 +9,14 @@
 #include "sum.cuh"
 
 template <int Width>
-struct isomem_ranks {
+struct shmemx_ranks_t {
     int count;
 
-    static constexpr bool ANY = Width == ISOMEM_ANY_WIDTH;
+    static constexpr bool ANY = Width == SHMEMX_ANY_WIDTH;
     static constexpr int BATCH = ANY ? 4 : Width;
     // Columns that a thread takes at once to keep sixteen loads in flight.
     static constexpr int DEPTH = ANY ? 1 : 16 / Width;
-    typedef isomem_vector Batch[BATCH];
+    typedef shmemx_b128_t Batch[BATCH];
 
     // Calls function(its first rank) for each batch.
     template <class Function>
@@ -46,7 +46,7 @@ struct isomem_ranks {
 
     // fetch(first, terms) fills in one batch.
     template <class Fetch>
-    ISOMEM_DEVICE isomem_vector reduce(isomem_reduction how, Fetch fetch) const {
+    ISOMEM_DEVICE shmemx_b128_t reduce(shmemx_reduction_t how, Fetch fetch) const {
         Batch terms = {};
         if constexpr (ANY) {
             isomem_accumulator accumulator;
@@ -66,7 +66,7 @@ struct isomem_ranks {
     // For each column c below `end`, from `begin` in steps of `stride`: emit(c, the reduction of what
     // fetch(first, c, terms) gives for each batch).
     template <int Depth, class Index, class Fetch, class Emit>
-    ISOMEM_DEVICE void reduce_columns(isomem_reduction how, Index begin, Index end, Index stride, Fetch fetch,
+    ISOMEM_DEVICE void reduce_columns(shmemx_reduction_t how, Index begin, Index end, Index stride, Fetch fetch,
                                       Emit emit) const {
         ISOMEM_NO_UNROLL
         for (Index column = begin; column < end; column += Depth * stride) {

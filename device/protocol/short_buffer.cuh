@@ -5,23 +5,23 @@
 
 #include "access.cuh"
 
-struct isomem_short_buffer {
-    isomem_vector *base;
+struct shmemx_short_buffer_t {
+    shmemx_b128_t *base;
     uint32_t whole; // vectors
     uint32_t rest;  // bytes after them: the tail
 
-    ISOMEM_DEVICE isomem_short_buffer(const void *address, uint64_t bytes)
-        : base((isomem_vector *)address), whole((uint32_t)(bytes / 16)), rest((uint32_t)bytes % 16) {}
+    ISOMEM_DEVICE shmemx_short_buffer_t(const void *address, uint64_t bytes)
+        : base((shmemx_b128_t *)address), whole((uint32_t)(bytes / 16)), rest((uint32_t)bytes % 16) {}
 
     ISOMEM_DEVICE uint32_t vectors() const { return whole + (rest != 0); }
 
     // From the tail on it gives whatever is at `spare`.
-    ISOMEM_DEVICE isomem_vector load(uint32_t i, const void *spare) const {
-        return isomem_load_weak(i < whole ? base + i : (const isomem_vector *)spare);
+    ISOMEM_DEVICE shmemx_b128_t load(uint32_t i, const void *spare) const {
+        return shmemx_load(i < whole ? base + i : (const shmemx_b128_t *)spare);
     }
 
     // The tail is a piece for each bit of its length.
-    ISOMEM_DEVICE isomem_vector load_tail() const {
+    ISOMEM_DEVICE shmemx_b128_t load_tail() const {
         const char *tail = (const char *)(base + whole);
         const uint64_t eight = rest & 8 ? isomem_read_as<uint64_t>(tail) : 0;
         const uint32_t four = rest & 4 ? isomem_read_as<uint32_t>(tail + (rest & 8)) : 0;
@@ -31,12 +31,12 @@ struct isomem_short_buffer {
         return {rest & 8 ? eight : pieces, rest & 8 ? pieces : 0};
     }
 
-    ISOMEM_DEVICE void store(uint32_t i, isomem_vector value) const {
+    ISOMEM_DEVICE void store(uint32_t i, shmemx_b128_t value) const {
         if (i < whole)
-            isomem_store_weak(base + i, value);
+            shmemx_store(base + i, value);
     }
 
-    ISOMEM_DEVICE void store_tail(isomem_vector value) const {
+    ISOMEM_DEVICE void store_tail(shmemx_b128_t value) const {
         char *tail = (char *)(base + whole);
         const uint64_t pieces = rest & 8 ? value.high : value.low;
         if (rest & 8)

@@ -7,19 +7,20 @@
 
 // Reads the team's view at each use, which costs nothing where that is a kernel's argument.
 struct isomem_view_in_place {
-    ISOMEM_DEVICE const isomem_team_view &of(const isomem_call &call) const { return call.team; }
+    ISOMEM_DEVICE const shmemx_team_view_t &of(const shmemx_collective_t &call) const { return call.team; }
 
-    ISOMEM_DEVICE isomem_vector *at_peer(const isomem_call &call, isomem_vector *mine, int, uint32_t rank) const {
-        return isomem_peer(call.team, mine, rank);
+    ISOMEM_DEVICE shmemx_b128_t *at_peer(const shmemx_collective_t &call, shmemx_b128_t *mine, int,
+                                         uint32_t rank) const {
+        return shmemx_peer(call.team, mine, rank);
     }
 };
 
 // Peers are numbered in rank order without this PE. Spare numbers stand for peer 0 again, so no load has a condition.
 template <int Width, class View = isomem_view_in_place>
-struct isomem_short_wire {
+struct shmemx_short_wire_t {
     static constexpr int PEERS = Width - 1;
-    typedef isomem_vector Values[PEERS];
-    isomem_call &call;
+    typedef shmemx_b128_t Values[PEERS];
+    shmemx_collective_t &call;
     uint32_t origin = 0; // the place that counts as 0
     View view = {};
 
@@ -37,22 +38,22 @@ struct isomem_short_wire {
             function(peer);
     }
 
-    ISOMEM_DEVICE isomem_vector *slot(uint32_t sender, uint32_t place) const {
+    ISOMEM_DEVICE shmemx_b128_t *slot(uint32_t sender, uint32_t place) const {
         const auto &team = view.of(call);
         const uint32_t row = (uint32_t)call.number() % 2 * team.size + sender;
-        return (isomem_vector *)team.packets + (row * team.packet_row + origin + place);
+        return (shmemx_b128_t *)team.packets + (row * team.packet_row + origin + place);
     }
 
     // value_for(peer) goes to each peer. After a failure, when it may be wrong, nothing does.
     template <class Value>
     ISOMEM_DEVICE void send(uint32_t place, Value value_for) const {
-        isomem_vector *mine = slot(view.of(call).rank, place);
+        shmemx_b128_t *mine = slot(view.of(call).rank, place);
         if (call.fault)
             return;
         bool escapes = false;
         each([&](int peer) {
             if (is_peer(peer))
-                isomem_store_relaxed_sys(view.at_peer(call, mine, peer, rank_of(peer)), value_for(peer));
+                shmemx_store_relaxed(view.at_peer(call, mine, peer, rank_of(peer)), value_for(peer));
         });
         each([&](int peer) { escapes |= isomem_has_sentinel(value_for(peer)); });
         if (__builtin_expect(escapes, 0)) {
@@ -68,7 +69,7 @@ struct isomem_short_wire {
     ISOMEM_DEVICE void receive(uint32_t place, Values &values) const {
         for (uint32_t polls = 1, settled = 0;; polls++) {
             bool waiting = false;
-            each([&](int peer) { values[peer] = isomem_load_relaxed_sys(slot(rank_of(peer), place)); });
+            each([&](int peer) { values[peer] = shmemx_load_relaxed(slot(rank_of(peer), place)); });
             each([&](int peer) { waiting |= isomem_has_sentinel(values[peer]); });
             if (__builtin_expect(!waiting, 1))
                 return;
@@ -88,18 +89,18 @@ struct isomem_short_wire {
     ISOMEM_DEVICE void reset(uint32_t place) const {
         each([&](int peer) {
             if (is_peer(peer))
-                isomem_store_relaxed_sys(slot(rank_of(peer), place), {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
+                shmemx_store_relaxed(slot(rank_of(peer), place), {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
         });
     }
 
     // For a reduction with a shortcut.
-    ISOMEM_DEVICE isomem_vector sum(isomem_reduction how, isomem_vector own, const Values &values) const {
+    ISOMEM_DEVICE shmemx_b128_t sum(shmemx_reduction_t how, shmemx_b128_t own, const Values &values) const {
         const int me = Width == 2 ? 0 : view.of(call).rank; // a + b is b + a
-        isomem_vector terms[Width];
+        shmemx_b128_t terms[Width];
         ISOMEM_UNROLL
         for (int rank = 0; rank < Width; rank++) {
-            const isomem_vector before = values[rank < PEERS ? rank : rank - 1], after = values[rank ? rank - 1 : 0];
-            terms[rank] = isomem_select(rank == me, own, isomem_select(rank < me, before, after));
+            const shmemx_b128_t before = values[rank < PEERS ? rank : rank - 1], after = values[rank ? rank - 1 : 0];
+            terms[rank] = shmemx_select(rank == me, own, shmemx_select(rank < me, before, after));
         }
         return isomem_sum(how, terms, view.of(call).size);
     }

@@ -8,11 +8,11 @@
 
 typedef isomem_reduction shmemx_reduction_t;
 
-ISOMEM_DEVICE isomem_reduction isomem_plain_sum(uint8_t dtype) { return {dtype, SHMEMX_SUM, 0, dtype, 1.0f}; }
+ISOMEM_DEVICE shmemx_reduction_t isomem_plain_sum(uint8_t dtype) { return {dtype, SHMEMX_SUM, 0, dtype, 1.0f}; }
 
 // Calls function(the format of a reduction's shortcut).
 template <class Function>
-ISOMEM_DEVICE auto isomem_with_shortcut(isomem_reduction how, Function function) {
+ISOMEM_DEVICE auto isomem_with_shortcut(shmemx_reduction_t how, Function function) {
     return how.shortcut == SHMEMX_BFLOAT16  ? function(isomem_bf16())
            : how.shortcut == SHMEMX_FLOAT16 ? function(isomem_f16())
                                             : function(isomem_f32());
@@ -20,16 +20,16 @@ ISOMEM_DEVICE auto isomem_with_shortcut(isomem_reduction how, Function function)
 
 // Rounding one sum of two 16-bit values gives the same bits with or without a step through fp32.
 template <class Format>
-ISOMEM_DEVICE isomem_vector isomem_add_vectors(isomem_vector a, isomem_vector b) {
+ISOMEM_DEVICE shmemx_b128_t isomem_add_vectors(shmemx_b128_t a, shmemx_b128_t b) {
     isomem_lanes<uint32_t> words = isomem_bit_cast<isomem_lanes<uint32_t>>(a);
     ISOMEM_UNROLL
     for (int i = 0; i < 4; i++)
         words.at[i] = Format::add_words(words.at[i], isomem_bit_cast<isomem_lanes<uint32_t>>(b).at[i]);
-    return isomem_bit_cast<isomem_vector>(words);
+    return isomem_bit_cast<shmemx_b128_t>(words);
 }
 
 template <class Format, int Width>
-ISOMEM_DEVICE isomem_vector isomem_sum_pairs(const isomem_vector (&terms)[Width], int npes, float scale) {
+ISOMEM_DEVICE shmemx_b128_t isomem_sum_pairs(const shmemx_b128_t (&terms)[Width], int npes, float scale) {
     float sum[8];
     ISOMEM_UNROLL
     for (int rank = 0; rank < Width; rank++) {
@@ -47,11 +47,11 @@ ISOMEM_DEVICE isomem_vector isomem_sum_pairs(const isomem_vector (&terms)[Width]
     ISOMEM_UNROLL
     for (int i = 0; i < 4; i++)
         result.at[i] = Format::round_pair(isomem_multiply(sum[2 * i], scale), isomem_multiply(sum[2 * i + 1], scale));
-    return isomem_bit_cast<isomem_vector>(result);
+    return isomem_bit_cast<shmemx_b128_t>(result);
 }
 
 template <int Width>
-ISOMEM_DEVICE isomem_vector isomem_sum_floats(const isomem_vector (&terms)[Width], int npes, float scale) {
+ISOMEM_DEVICE shmemx_b128_t isomem_sum_floats(const shmemx_b128_t (&terms)[Width], int npes, float scale) {
     isomem_lanes<float> sum = isomem_bit_cast<isomem_lanes<float>>(terms[0]);
     ISOMEM_UNROLL
     for (int rank = 1; rank < Width; rank++) {
@@ -66,11 +66,11 @@ ISOMEM_DEVICE isomem_vector isomem_sum_floats(const isomem_vector (&terms)[Width
     ISOMEM_UNROLL
     for (int i = 0; i < 4; i++)
         result.at[i] = isomem_f32::round(isomem_multiply(sum.at[i], scale));
-    return isomem_bit_cast<isomem_vector>(result);
+    return isomem_bit_cast<shmemx_b128_t>(result);
 }
 
 template <int Width>
-ISOMEM_DEVICE isomem_vector isomem_sum(isomem_reduction how, const isomem_vector (&terms)[Width], int npes) {
+ISOMEM_DEVICE shmemx_b128_t isomem_sum(shmemx_reduction_t how, const shmemx_b128_t (&terms)[Width], int npes) {
     if (how.shortcut == SHMEMX_BFLOAT16)
         return isomem_sum_pairs<isomem_bf16>(terms, npes, how.scale);
     if (how.shortcut == SHMEMX_FLOAT16)

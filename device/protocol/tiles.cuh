@@ -6,24 +6,24 @@
 #include "layout.h"
 
 // The warps that share some tiles, all of them whole.
-struct isomem_warps {
+struct shmemx_warps_t {
     uint32_t index, count, lane;
 };
 
-ISOMEM_DEVICE isomem_warps isomem_warps_of(uint32_t thread, uint32_t threads) {
-    return {thread / ISOMEM_WARP, threads / ISOMEM_WARP, thread % ISOMEM_WARP};
+ISOMEM_DEVICE shmemx_warps_t shmemx_warps_of(uint32_t thread, uint32_t threads) {
+    return {thread / SHMEMX_WARP, threads / SHMEMX_WARP, thread % SHMEMX_WARP};
 }
 
 template <class Channel>
-ISOMEM_DEVICE isomem_warps isomem_warps_of(const Channel &channel) {
-    return isomem_warps_of(channel.index * channel.group.size() + channel.group.rank(),
+ISOMEM_DEVICE shmemx_warps_t shmemx_warps_of(const Channel &channel) {
+    return shmemx_warps_of(channel.index * channel.group.size() + channel.group.rank(),
                            channel.count * channel.group.size());
 }
 
 // Calls function(tile) for each tile below `tiles`, once in a call. Warps draw the next one as they become free: SMs
 // differ in speed, and equal shares took an eighth longer at 64 MiB. A draw is under way while a tile is worked on.
 template <class Function>
-ISOMEM_DEVICE void isomem_each_tile(const isomem_team_view &team, isomem_warps warps, uint32_t tiles,
+ISOMEM_DEVICE void shmemx_each_tile(const shmemx_team_view_t &team, shmemx_warps_t warps, uint32_t tiles,
                                     Function function) {
     const bool draws = tiles > 2 * warps.count;
     ISOMEM_NO_UNROLL
@@ -36,48 +36,48 @@ ISOMEM_DEVICE void isomem_each_tile(const isomem_team_view &team, isomem_warps w
     }
 }
 
-// At most ISOMEM_TILE_BYTES, to every address that each_target(function) names, which are aligned like `to`. With
+// At most SHMEMX_TILE_BYTES, to every address that each_target(function) names, which are aligned like `to`. With
 // Streams the L2 cache drops them first.
 template <class Way, bool Streams = false, class Targets>
-ISOMEM_DEVICE void isomem_copy_tile(uint32_t lane, char *to, const char *from, uint32_t bytes, Targets each_target) {
-    constexpr int depth = ISOMEM_TILE_BYTES / 16 / ISOMEM_WARP;
+ISOMEM_DEVICE void shmemx_copy_tile(uint32_t lane, char *to, const char *from, uint32_t bytes, Targets each_target) {
+    constexpr int depth = SHMEMX_TILE_BYTES / 16 / SHMEMX_WARP;
     const uint32_t vectors = ((uintptr_t)to | (uintptr_t)from) % 16 ? 0 : bytes / 16;
     if (vectors) {
-        isomem_vector held[depth];
+        shmemx_b128_t held[depth];
         ISOMEM_UNROLL
         for (uint32_t d = 0; d < depth; d++) {
-            const uint32_t i = d * ISOMEM_WARP + lane;
-            held[d] = i < vectors ? isomem_load_weak((const isomem_vector *)from + i) : isomem_vector{};
+            const uint32_t i = d * SHMEMX_WARP + lane;
+            held[d] = i < vectors ? shmemx_load((const shmemx_b128_t *)from + i) : shmemx_b128_t{};
         }
         each_target([&](char *target) {
             ISOMEM_UNROLL
             for (uint32_t d = 0; d < depth; d++) {
-                isomem_vector *place = (isomem_vector *)target + (d * ISOMEM_WARP + lane);
-                if (d * ISOMEM_WARP + lane < vectors)
-                    Streams ? isomem_store_streaming(place, held[d]) : isomem_store_weak(place, held[d]);
+                shmemx_b128_t *place = (shmemx_b128_t *)target + (d * SHMEMX_WARP + lane);
+                if (d * SHMEMX_WARP + lane < vectors)
+                    Streams ? isomem_store_streaming(place, held[d]) : shmemx_store(place, held[d]);
             }
         });
     }
     const uint32_t done = 16 * vectors;
     if (done < bytes)
         each_target(
-            [&](char *target) { isomem_copy<Way>(isomem_warp_group(), target + done, from + done, bytes - done); });
+            [&](char *target) { shmemx_copy<Way>(isomem_warp_group(), target + done, from + done, bytes - done); });
 }
 
 template <class Way, bool Streams = false>
-ISOMEM_DEVICE void isomem_copy_tile(uint32_t lane, char *to, const char *from, uint32_t bytes) {
-    isomem_copy_tile<Way, Streams>(lane, to, from, bytes, [&](auto function) { function(to); });
+ISOMEM_DEVICE void shmemx_copy_tile(uint32_t lane, char *to, const char *from, uint32_t bytes) {
+    shmemx_copy_tile<Way, Streams>(lane, to, from, bytes, [&](auto function) { function(to); });
 }
 
 // The bytes of a piece of at most `most` that starts at `at`, out of `total`.
-ISOMEM_DEVICE uint32_t isomem_piece(uint64_t total, uint64_t at, uint32_t most) {
+ISOMEM_DEVICE uint32_t shmemx_piece(uint64_t total, uint64_t at, uint32_t most) {
     return at >= total ? 0 : total - at < most ? (uint32_t)(total - at) : most;
 }
 
 // Tiles shrink until every warp has one.
-ISOMEM_DEVICE uint32_t isomem_tile_for(isomem_warps warps, uint64_t bytes) {
-    uint32_t tile = ISOMEM_TILE_BYTES;
-    while (tile > 16 * ISOMEM_WARP && tile / 2 * warps.count >= bytes)
+ISOMEM_DEVICE uint32_t isomem_tile_for(shmemx_warps_t warps, uint64_t bytes) {
+    uint32_t tile = SHMEMX_TILE_BYTES;
+    while (tile > 16 * SHMEMX_WARP && tile / 2 * warps.count >= bytes)
         tile /= 2;
     return tile;
 }
@@ -90,13 +90,13 @@ struct isomem_route {
 // A group copies `bytes` along each route(part).
 template <class Way, bool Streams = false, class Group, class Route>
 ISOMEM_DEVICE void isomem_copy_parts(Group group, int parts, uint32_t bytes, Route route) {
-    const isomem_warps warps = isomem_warps_of(group.rank(), group.size());
+    const shmemx_warps_t warps = shmemx_warps_of(group.rank(), group.size());
     const uint32_t piece = isomem_tile_for(warps, (uint64_t)bytes * parts);
     ISOMEM_NO_UNROLL
     for (uint32_t tile = warps.index; tile / parts * piece < bytes; tile += warps.count) {
         const uint32_t at = tile / parts * piece;
         const isomem_route way = route((int)(tile % parts));
-        isomem_copy_tile<Way, Streams>(warps.lane, way.to + at, way.from + at, isomem_piece(bytes, at, piece));
+        shmemx_copy_tile<Way, Streams>(warps.lane, way.to + at, way.from + at, shmemx_piece(bytes, at, piece));
     }
 }
 

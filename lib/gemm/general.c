@@ -136,7 +136,7 @@ static int sum_patch(const struct isomem_gemm *gemm, shmemx_gemm_path_t path, st
         .how = plan.how,
         .takes_workspace = !patch.rows};
     plan.kernel = isomem_kernel_of_width(kernel_gemm_scatter, plan.width);
-    isomem_plan_bulk_grid(&plan, request.bytes / 16, plan.width ? ISOMEM_BULK_THREADS : ISOMEM_MAX_THREADS);
+    isomem_plan_bulk_grid(&plan, request.bytes / 16, plan.width ? ISOMEM_BULK_THREADS : SHMEMX_MAX_THREADS);
     return isomem_plan_launch(&plan, gemm->collective, 0, &arguments.launch, &arguments, NULL);
 }
 

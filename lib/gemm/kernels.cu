@@ -54,7 +54,7 @@ ISOMEM_KERNEL(isomem_kernel_gemm_strided, ISOMEM_STRIDED_THREADS, Arguments) {
         return isomem_is_regular(a.out) ? isomem_read_as<isomem_vector>(from)
                                         : isomem_load_elements(from, a.out.n - column);
     };
-    isomem_run_call(a.launch, [&](isomem_call &call, auto begin) {
+    isomem_run_call(a.launch, [&](shmemx_collective_t &call, auto begin) {
         if (isomem_meet_peers(call, blockIdx.x == 0, begin))
             isomem_reduce_tiles(
                 {call, a.out, a.order, gridDim.x}, [](isomem_tile) {}, chunk_at);
@@ -71,7 +71,7 @@ ISOMEM_DEVICE bool take_workspace(const isomem_team_view &team) {
 // Takes or frees it. This is no call of the team, and takes no number.
 ISOMEM_KERNEL(isomem_kernel_gemm_workspace, ISOMEM_WARP, isomem_launch) {
     const isomem_launch &launch = arguments;
-    isomem_run_call(launch, [&](isomem_call &call, auto begin) {
+    isomem_run_call(launch, [&](shmemx_collective_t &call, auto begin) {
         isomem_let_next_kernel_start(); // this one waits for no peer
         if (launch.frees_workspace) {
             isomem_store_relaxed_sys(&launch.team.counters->workspace_taken, (uint64_t)0);
@@ -86,13 +86,13 @@ ISOMEM_KERNEL(isomem_kernel_gemm_workspace, ISOMEM_WARP, isomem_launch) {
 template <int Width>
 ISOMEM_DEVICE void scatter(const isomem_scatter_arguments &a) {
     const uint32_t row_vectors = isomem_pieces(a.out.n, ISOMEM_CHUNK);
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
         if (a.takes_workspace) {
             if (isomem_grid_rank() == 0 && !take_workspace(call.team))
                 isomem_give_up(call, ISOMEM_FAULT_CONCURRENT, -1);
             return;
         }
-        isomem_pull_and_reduce<Width>(call.team, isomem_warps_of(channel), a.how, (const isomem_vector *)a.terms,
+        shmemx_pull_and_reduce<Width>(call.team, shmemx_warps_of(channel), a.how, (const isomem_vector *)a.terms,
                                       (uint64_t)a.out.m * row_vectors, [&](uint64_t i, isomem_vector sum) {
                                           const uint32_t row = (uint32_t)i / row_vectors;
                                           const uint32_t column = ((uint32_t)i - row * row_vectors) * ISOMEM_CHUNK;

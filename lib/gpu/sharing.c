@@ -50,7 +50,7 @@ bool isomem_blas_works(const struct isomem_gpu_facts *gpu) {
 }
 
 struct isomem_sharing isomem_sharing_of(const struct isomem_team *team) {
-    struct isomem_sharing all = {1, INT32_MAX, ISOMEM_MAX_CHANNELS, ISOMEM_MAX_THREADS, false, false, true};
+    struct isomem_sharing all = {1, INT32_MAX, ISOMEM_MAX_CHANNELS, SHMEMX_MAX_THREADS, false, false, true};
     for (int rank = 0; rank < team->size; rank++) {
         const struct isomem_gpu_facts *gpu = &team->job->gpus->pes[team->pes[rank]];
         const int budget = least(is_contended(gpu) ? sms_for_waiting(gpu) : isomem_sm_share(gpu), gpu->max_sms);
@@ -58,7 +58,7 @@ struct isomem_sharing isomem_sharing_of(const struct isomem_team *team) {
         all.sms = least(all.sms, isomem_sm_share(gpu));
         all.max_blocks = least(all.max_blocks, budget);
         if (gpu->sharers > 2 || (gpu->sharers == 2 && 2 * budget > gpu->sms))
-            all.resident_threads = ISOMEM_MAX_THREADS / 2;
+            all.resident_threads = SHMEMX_MAX_THREADS / 2;
         all.confined |= isomem_is_confined(gpu);
         all.contended |= is_contended(gpu);
         all.blas_works &= isomem_blas_works(gpu);
@@ -92,7 +92,7 @@ static enum isomem_overlap overlap_of(const struct isomem_launch *launch, bool b
     /* In those of a kernel that is not light, which take twice the registers. */
     const int threads = launch->is_light ? (launch->signature.threads - 32) / 2 : launch->signature.threads;
     const bool alone = isomem_device.own->sharers == 1;
-    if (launch->admitted || threads > (alone ? ISOMEM_MAX_THREADS : ISOMEM_MAX_THREADS / 2))
+    if (launch->admitted || threads > (alone ? SHMEMX_MAX_THREADS : SHMEMX_MAX_THREADS / 2))
         return ISOMEM_OVERLAP_NEVER;
     /* Packet blocks pair up, so a peer needs room for one at a time. Under an MPS percentage a small one finds it. */
     const bool leaves_room = launch->in_packets && threads <= 128 && !is_contended(isomem_device.own);

@@ -11,7 +11,7 @@
 ISOMEM_USE_KERNEL(messages, empty_rings);
 
 enum { LEAST_REMOTE_ROOM = 20 << 10 };
-enum { WARP = 32, LINE = 128, MOST_SLOT_BYTES = 8 * ISOMEM_TILE_BYTES, STATES_BYTES = 2 * sizeof(uint64_t) };
+enum { WARP = 32, LINE = 128, MOST_SLOT_BYTES = 8 * SHMEMX_TILE_BYTES, STATES_BYTES = 2 * sizeof(uint64_t) };
 
 /* As many rings with slots of `usual_slot` as fit a peer's room, and then the largest slots that do. */
 static struct isomem_rings fit_rings(size_t room, size_t most_rings, size_t usual_slot, size_t most_slot,
@@ -44,13 +44,13 @@ static size_t lay_out(const struct isomem_team *team, struct isomem_inboxes *inb
     inboxes->local.states = inboxes->remote.states + 2 * all * inboxes->remote.rings.count;
     const size_t fixed = (size_t)((char *)inboxes->local.states - gpu->inboxes) + LINE;
     const size_t room = (gpu->inboxes_bytes - fixed) / local,
-                 most = isomem_clamp(room / ISOMEM_TILE_BYTES / ISOMEM_RING_SLOTS, 1, most_rings(gpu));
+                 most = isomem_clamp(room / SHMEMX_TILE_BYTES / ISOMEM_RING_SLOTS, 1, most_rings(gpu));
     /* In a very small room, packets get a third. */
     const size_t packet_bytes =
         isomem_clamp(room / 3 / ISOMEM_RING_PACKET_SLOTS / ISOMEM_PIECE_UNIT * ISOMEM_PIECE_UNIT, ISOMEM_PIECE_UNIT,
                      ISOMEM_RING_PACKET_BYTES);
     inboxes->local.rings =
-        fit_rings(room - most * STATES_BYTES, most, ISOMEM_TILE_BYTES, MOST_SLOT_BYTES, packet_bytes);
+        fit_rings(room - most * STATES_BYTES, most, SHMEMX_TILE_BYTES, MOST_SLOT_BYTES, packet_bytes);
     const size_t head = (fixed + local * inboxes->local.rings.count * STATES_BYTES) / LINE * LINE;
     inboxes->local.rings.base = gpu->inboxes + head;
     return head;
@@ -80,7 +80,7 @@ static int open_rings(struct isomem_team *team, const char *call) {
     pthread_mutex_init(&messages->launching, NULL);
     const size_t head = lay_out(team, &messages->inboxes);
     const struct isomem_empty_rings_arguments empty = {messages->inboxes.local.rings, (uint32_t)gpu->view.size};
-    const struct isomem_grid grid = {.blocks = gpu->sharing.max_blocks, .threads = ISOMEM_MAX_THREADS / 2};
+    const struct isomem_grid grid = {.blocks = gpu->sharing.max_blocks, .threads = SHMEMX_MAX_THREADS / 2};
     int code = isomem_gpu_spans(team) ? open_remote_rings(team, call, messages) : SHMEMX_SUCCESS;
     if (code || (code = isomem_kernel_launch(call, kernel_empty_rings, grid, isomem_device.stream, &empty)))
         return code;

@@ -15,7 +15,7 @@ ISOMEM_DEVICE isomem_messages messages_of(const Arguments &a) {
 // It never lets the next kernel start early: that one could take the SMs of a message in another stream.
 template <bool OnlyPackets, class Arguments>
 ISOMEM_DEVICE void exchange(const Arguments &a) {
-    isomem_warps warps = isomem_warps_of(threadIdx.x, blockDim.x);
+    shmemx_warps_t warps = shmemx_warps_of(threadIdx.x, blockDim.x);
     warps.index = isomem_from_lane(warps.index, 0); // which the compiler then knows is uniform
     isomem_await_previous_kernel();
     isomem_exchange_messages<OnlyPackets>(messages_of(a), warps);
@@ -23,10 +23,10 @@ ISOMEM_DEVICE void exchange(const Arguments &a) {
         isomem_count_ended_tasks(messages_of(a), warps);
 }
 
-ISOMEM_KERNEL(isomem_kernel_few_messages, ISOMEM_MAX_THREADS, isomem_few_messages) { exchange<false>(arguments); }
-ISOMEM_KERNEL(isomem_kernel_many_messages, ISOMEM_MAX_THREADS, isomem_many_messages) { exchange<false>(arguments); }
-ISOMEM_KERNEL(isomem_kernel_few_packets, ISOMEM_MAX_THREADS, isomem_few_messages) { exchange<true>(arguments); }
-ISOMEM_KERNEL(isomem_kernel_many_packets, ISOMEM_MAX_THREADS, isomem_many_messages) { exchange<true>(arguments); }
+ISOMEM_KERNEL(isomem_kernel_few_messages, SHMEMX_MAX_THREADS, isomem_few_messages) { exchange<false>(arguments); }
+ISOMEM_KERNEL(isomem_kernel_many_messages, SHMEMX_MAX_THREADS, isomem_many_messages) { exchange<false>(arguments); }
+ISOMEM_KERNEL(isomem_kernel_few_packets, SHMEMX_MAX_THREADS, isomem_few_messages) { exchange<true>(arguments); }
+ISOMEM_KERNEL(isomem_kernel_many_packets, SHMEMX_MAX_THREADS, isomem_many_messages) { exchange<true>(arguments); }
 
 ISOMEM_KERNEL(isomem_kernel_await_partner, ISOMEM_WARP, isomem_many_messages) {
     isomem_await_previous_kernel();
@@ -55,7 +55,7 @@ ISOMEM_KERNEL(isomem_kernel_await_messages, ISOMEM_WARP, isomem_earlier_messages
     isomem_fence_sys(); // the next announcement vouches for what those messages wrote
 }
 
-ISOMEM_KERNEL(isomem_kernel_empty_rings, ISOMEM_MAX_THREADS, isomem_empty_rings_arguments) {
+ISOMEM_KERNEL(isomem_kernel_empty_rings, SHMEMX_MAX_THREADS, isomem_empty_rings_arguments) {
     const isomem_rings &rings = arguments.rings;
     for (uint32_t index = blockIdx.x; index < arguments.peers * rings.count; index += gridDim.x) {
         isomem_ring *ring = isomem_ring_at(&rings, 0, index);

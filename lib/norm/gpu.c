@@ -96,7 +96,7 @@ static int scatter_and_normalize(struct isomem_plan *plan, const struct isomem_n
     for (size_t first = 0;; arguments.src += batch * norm->row_bytes) {
         arguments.norm = isomem_norm_rows(norm, first, isomem_smaller(batch, norm->rows - first));
         const uint64_t columns = isomem_columns_of((uint64_t)arguments.norm.rows * norm->row_vectors, npes);
-        isomem_plan_bulk_grid(plan, pulls ? columns : columns * 2, ISOMEM_MAX_THREADS);
+        isomem_plan_bulk_grid(plan, pulls ? columns : columns * 2, SHMEMX_MAX_THREADS);
         arguments.slices = (struct isomem_norm_slices){isomem_inverse_of(npes), (uint32_t)columns,
                                                        (uint32_t)isomem_columns_of(columns, plan->blocks), pulls};
         int code = isomem_plan_launch(plan, ISOMEM_COLLECTIVE_ALLREDUCE_RMSNORM, 0, &arguments.launch, &arguments, ran);

@@ -16,14 +16,14 @@ ISOMEM_DEVICE isomem_normalizer<Regular, Early> normalizer_of(const Arguments &a
 }
 
 // The groups of all blocks take the rows in turn. A spare warp counts as a group, and gets none.
-ISOMEM_DEVICE isomem_batch rows_of(const Arguments &a) {
+ISOMEM_DEVICE shmemx_batch_t rows_of(const Arguments &a) {
     const uint32_t first = group_of(a).index * gridDim.x + blockIdx.x, step = a.groups * gridDim.x;
     return {first, step, first < step ? a.norm.rows : 0};
 }
 
 template <bool Regular>
 ISOMEM_DEVICE void pair(const Arguments &a) {
-    isomem_run_call(a.launch, [&](isomem_call &call, auto begin) {
+    isomem_run_call(a.launch, [&](shmemx_collective_t &call, auto begin) {
         begin();
         isomem_norm_pair_in_packets(call, normalizer_of<Regular>(a), rows_of(a), a.norm, a.src);
     });
@@ -32,7 +32,7 @@ ISOMEM_DEVICE void pair(const Arguments &a) {
 
 template <bool Regular>
 ISOMEM_DEVICE void pulling_pair(const Arguments &a) {
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
         isomem_norm_pair_pulling(call, channel, normalizer_of<Regular>(a), rows_of(a), a.norm, a.src);
     });
 }
@@ -41,11 +41,11 @@ ISOMEM_DEVICE void pulling_pair(const Arguments &a) {
 // failure, which that kernel has reported. With Early it loads the residual and the weights while that kernel runs.
 template <bool Regular, bool Early, class Fetch>
 ISOMEM_DEVICE void after_sum(const Arguments &a, Fetch fetch) {
-    isomem_call call = {a.launch.team, a.launch.signature, 0, 0};
+    shmemx_collective_t call = {a.launch.team, a.launch.signature, 0, 0};
     if (!Early || !a.follows_sum)
         isomem_await_previous_kernel();
     normalizer_of<Regular, Early>(a).run(call, rows_of(a),
-                                         [&](auto, uint32_t row, isomem_batch mine, isomem_norm_tile &tile) {
+                                         [&](auto, uint32_t row, shmemx_batch_t mine, isomem_norm_tile &tile) {
                                              if (Early)
                                                  isomem_await_previous_kernel();
                                              isomem_begin_call(call);
@@ -61,14 +61,14 @@ ISOMEM_DEVICE void after_sum(const Arguments &a, Fetch fetch) {
 
 template <bool Regular>
 ISOMEM_DEVICE void of_buffer(const Arguments &a) {
-    after_sum<Regular, Regular>(a, [&](uint32_t row, isomem_batch mine, isomem_norm_tile &tile) {
+    after_sum<Regular, Regular>(a, [&](uint32_t row, shmemx_batch_t mine, isomem_norm_tile &tile) {
         isomem_rows<Regular>(a.src, a.norm, row).load(mine, tile);
     });
 }
 
 template <bool Regular>
 ISOMEM_DEVICE void of_outboxes(const Arguments &a) {
-    after_sum<Regular, false>(a, [&](uint32_t row, isomem_batch mine, isomem_norm_tile &tile) {
+    after_sum<Regular, false>(a, [&](uint32_t row, shmemx_batch_t mine, isomem_norm_tile &tile) {
         isomem_fetch_sums(a.launch.team, a.norm, a.slices, row, mine, tile);
     });
 }
@@ -84,7 +84,7 @@ NORM_KERNELS(of_outboxes)
 
 template <int Width>
 ISOMEM_DEVICE void sum(const Arguments &a) {
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
         isomem_sum_rows<Width>(call, channel, a.how, a.norm, a.src, a.slices);
     });
 }

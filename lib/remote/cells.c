@@ -64,7 +64,7 @@ static int enqueue(struct isomem_plan *plan, enum isomem_collective collective, 
     const struct isomem_request *request = plan->request;
     const struct isomem_channel_set *set = &request->team->gpu->remote->cells;
     const size_t longest = cells.part * cells.partial_size;
-    const int code = isomem_remote_plan_grid(plan, set, longest, ISOMEM_MAX_THREADS);
+    const int code = isomem_remote_plan_grid(plan, set, longest, SHMEMX_MAX_THREADS);
     if (code)
         return code;
     cells.cell = (uint32_t)(isomem_remote_piece(set, plan->blocks, longest) / cells.partial_size);

@@ -42,7 +42,7 @@ ISOMEM_DEVICE_COLD void isomem_read_src(const isomem_cells_arguments &a, int thr
                       : (uint16_t)0);
     } else if (a.factor.is_given) {
         const isomem_scaled scale(a.factor, a.how.dtype);
-        const isomem_buffer<> from(a.src + at, bytes);
+        const shmemx_buffer_t<> from(a.src + at, bytes);
         for (uint64_t i = thread; i < from.vectors(); i += threads)
             isomem_store_relaxed_sys((isomem_vector *)to + i, scale(from.load(i)));
     } else {

@@ -20,9 +20,9 @@ ISOMEM_DEVICE_COLD int isomem_await_answer(const isomem_team_view &team, const u
 
 // Every thread of the block makes every call. Those that return false have failed.
 struct isomem_net_channel {
-    isomem_call &call;
+    shmemx_collective_t &call;
     const isomem_channel_view &view;
-    isomem_channel<isomem_block_group> local; // with the same channel of the machine's other members
+    shmemx_channel_t<isomem_block_group> local; // with the same channel of the machine's other members
     uint32_t exchanges = 0;
 
     ISOMEM_DEVICE char *out_slot(uint32_t slot) const {
@@ -63,7 +63,7 @@ struct isomem_net_channel {
             call.fault = ISOMEM_FAULT_NEIGHBOUR;
         }
         exchanges++;
-        return isomem_all_well(call, isomem_block_group());
+        return shmemx_all_well(call, isomem_block_group());
     }
 
     ISOMEM_DEVICE bool exchange() { return ask(), await_answer(); }

@@ -20,7 +20,7 @@ ISOMEM_DEVICE void run_channels(const Arguments &a, Algorithm algorithm) {
     isomem_await_previous_kernel();
     if (a.launch.overlap == ISOMEM_OVERLAP_AT_ONCE)
         isomem_let_next_kernel_start();
-    isomem_call call = {a.launch.team, a.signature, 0, 0};
+    shmemx_collective_t call = {a.launch.team, a.signature, 0, 0};
     isomem_meet_peers(call, blockIdx.x == 0, [&] { isomem_begin_call(call); });
     const uint32_t channels = a.signature.blocks;
     const bool draws = gridDim.x < channels;
@@ -33,10 +33,10 @@ ISOMEM_DEVICE void run_channels(const Arguments &a, Algorithm algorithm) {
     isomem_end_kernel(a.launch);
 }
 
-ISOMEM_KERNEL(isomem_kernel_spanning_cells, ISOMEM_MAX_THREADS, isomem_cells_arguments) {
+ISOMEM_KERNEL(isomem_kernel_spanning_cells, SHMEMX_MAX_THREADS, isomem_cells_arguments) {
     run_channels(arguments, [&](isomem_net_channel &channel) { isomem_run_cells(arguments, channel); });
 }
 
-ISOMEM_KERNEL(isomem_kernel_spanning_pairs, ISOMEM_MAX_THREADS, isomem_pairs_arguments) {
+ISOMEM_KERNEL(isomem_kernel_spanning_pairs, SHMEMX_MAX_THREADS, isomem_pairs_arguments) {
     run_channels(arguments, [&](isomem_net_channel &channel) { isomem_pairs_channel{arguments, channel}.run(); });
 }

@@ -12,7 +12,7 @@ ISOMEM_KERNEL(isomem_kernel_remote_inbound, ISOMEM_INBOUND_THREADS, isomem_inbou
 }
 
 // No call of the team's kernels, whose numbers it leaves alone.
-ISOMEM_KERNEL(isomem_kernel_remote_step, ISOMEM_MAX_THREADS, isomem_step_arguments) {
+ISOMEM_KERNEL(isomem_kernel_remote_step, SHMEMX_MAX_THREADS, isomem_step_arguments) {
     const isomem_step_arguments &a = arguments;
     isomem_await_previous_kernel();
     for (int array = 0; array < ISOMEM_ALLTOALLV_ARRAYS; array++)

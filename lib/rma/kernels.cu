@@ -13,7 +13,7 @@ static ISOMEM_DEVICE void transfer(const isomem_transfer_arguments &a) {
                                  a.count, a.size);
 }
 
-ISOMEM_KERNEL(isomem_kernel_stream_transfer, ISOMEM_MAX_THREADS, isomem_transfer_arguments) {
+ISOMEM_KERNEL(isomem_kernel_stream_transfer, SHMEMX_MAX_THREADS, isomem_transfer_arguments) {
     const isomem_transfer_arguments &a = arguments;
     if (a.count && a.from)
         a.puts ? transfer<isomem_to_peer>(a) : transfer<isomem_from_peer>(a);
@@ -33,7 +33,7 @@ ISOMEM_KERNEL(isomem_kernel_stream_wait, ISOMEM_WARP, isomem_wait_arguments) {
     isomem_all_hold(arguments.world, arguments.call, arguments.condition, true, threadIdx.x, blockDim.x);
 }
 
-ISOMEM_KERNEL(isomem_kernel_remote_transfer, ISOMEM_MAX_THREADS, isomem_remote_transfer_arguments) {
+ISOMEM_KERNEL(isomem_kernel_remote_transfer, SHMEMX_MAX_THREADS, isomem_remote_transfer_arguments) {
     const isomem_remote_transfer_arguments &remote = arguments;
     const isomem_transfer_arguments &a = remote.transfer;
     const uint64_t offset = (uintptr_t)(a.puts ? a.to : a.from) - (uintptr_t)remote.heap;

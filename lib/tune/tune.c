@@ -14,7 +14,7 @@
 enum { DTYPES = ISOMEM_LAST_DTYPE + 1, OPS = ISOMEM_LAST_OP + 1, LEAST_SIZE = 16 };
 enum { USUAL_FLOATS = 1 << SHMEMX_FLOAT16 | 1 << SHMEMX_BFLOAT16 | 1 << SHMEMX_FLOAT32 };
 
-_Static_assert((int)ISOMEM_TUNED_MOST_THREADS == (int)ISOMEM_MAX_THREADS, "a row's threads can be launched");
+_Static_assert((int)ISOMEM_TUNED_MOST_THREADS == (int)SHMEMX_MAX_THREADS, "a row's threads can be launched");
 
 static const char call[] = "shmemx_tune";
 

@@ -1,6 +1,6 @@
 /* Chooses an allreduce's algorithm and grid. */
 #include "core/settings.h"
-#include "device/collectives/choice.h"
+#include "device/plan/choice.h"
 #include "plan.h"
 
 ISOMEM_USE_KERNEL(allreduce, allreduce_oneshot);
@@ -33,7 +33,7 @@ static bool is_zero_copy(const struct isomem_plan *plan) {
 static bool has_light_kernels(const struct isomem_plan *plan) {
     const int npes = plan->team->size;
     return plan->how.shortcut != ISOMEM_NO_SHORTCUT && !plan->wanted_threads && npes > 1 &&
-           npes * ISOMEM_WARP_THREADS <= ISOMEM_MAX_THREADS && (npes > 2 || plan->request->op == SHMEMX_SUM);
+           npes * ISOMEM_WARP_THREADS <= SHMEMX_MAX_THREADS && (npes > 2 || plan->request->op == SHMEMX_SUM);
 }
 
 /* Packet kernels write a whole result on every PE. In a reduce, all but the root's goes to the workspace. */
@@ -97,7 +97,7 @@ static bool plan_light(struct isomem_plan *plan, struct isomem_allreduce_argumen
     if (!has_light_kernels(plan) || (npes == 2 && hops == 2) || (hops == 1 && !plan->profile->light_in_one_hop))
         return false;
     /* A turn is a warp's worth of columns, and takes a warp for each PE that it goes to. */
-    const uint64_t of_turn = (uint64_t)(npes == 2 ? WARP : npes * WARP), widest = ISOMEM_MAX_THREADS / of_turn;
+    const uint64_t of_turn = (uint64_t)(npes == 2 ? WARP : npes * WARP), widest = SHMEMX_MAX_THREADS / of_turn;
     const uint64_t turns = isomem_columns_of(vectors_of(plan), hops == 1 ? 1 : npes) / WARP;
     const uint64_t most =
         (uint64_t)(plan->wanted_blocks ? plan->wanted_blocks : plan->request->team->gpu->sharing.max_blocks);
@@ -125,7 +125,7 @@ static void plan_packets(struct isomem_plan *plan, struct isomem_allreduce_argum
     /* The one choice that PEs may make differently: both kernels use the same slots in the same way. */
     const bool is_short = ((uintptr_t)arguments->src | (uintptr_t)arguments->dest) % 16 == 0 &&
                           columns <= plan->team->packet_row / (uint32_t)hops;
-    plan->kernel = by_width ? isomem_kernel_of_width(by_width, is_short ? plan->width : ISOMEM_ANY_WIDTH) : any;
+    plan->kernel = by_width ? isomem_kernel_of_width(by_width, is_short ? plan->width : SHMEMX_ANY_WIDTH) : any;
     arguments->slice = columns;
     arguments->tail_column = columns ? (uint32_t)(arguments->bytes / 16 % columns) : 0;
     isomem_plan_packet_grid(plan, columns);
@@ -136,13 +136,13 @@ static void plan_packets(struct isomem_plan *plan, struct isomem_allreduce_argum
 static void plan_direct(struct isomem_plan *plan, struct isomem_allreduce_arguments *arguments) {
     arguments->slice = isomem_round_up(slice_of(plan), ISOMEM_WARP_THREADS); /* whole cache lines */
     const bool is_wide = !plan->width || plan->request->bytes >= 4 * (uint64_t)plan->profile->long_call;
-    isomem_plan_bulk_grid(plan, arguments->slice, is_wide ? ISOMEM_MAX_THREADS : ISOMEM_BULK_THREADS);
+    isomem_plan_bulk_grid(plan, arguments->slice, is_wide ? SHMEMX_MAX_THREADS : ISOMEM_BULK_THREADS);
 }
 
 static int plan_staged(struct isomem_plan *plan, struct isomem_allreduce_arguments *arguments) {
     uint32_t chunk = 0;
     /* Between two PEs, half of a thread's loads are its own part, which it skips. */
-    isomem_plan_bulk_grid(plan, slice_of(plan), plan->width > 2 ? ISOMEM_BULK_THREADS : ISOMEM_MAX_THREADS);
+    isomem_plan_bulk_grid(plan, slice_of(plan), plan->width > 2 ? ISOMEM_BULK_THREADS : SHMEMX_MAX_THREADS);
     const int code = isomem_plan_chunks(plan, slice_of(plan),
                                         plan->width ? plan->profile->staged_vectors[0] / (uint64_t)plan->width : 2,
                                         isomem_staging_vectors(plan->team->size, 1), &chunk);
@@ -161,7 +161,7 @@ static int plan_nvls(struct isomem_plan *plan, struct isomem_nvls_arguments *nvl
     }
     enum { SUMS_IN_FLIGHT = 4, BOXES = 2 };
     uint32_t columns = 0;
-    isomem_plan_bulk_grid(plan, slice_of(plan), ISOMEM_MAX_THREADS);
+    isomem_plan_bulk_grid(plan, slice_of(plan), SHMEMX_MAX_THREADS);
     const int code =
         isomem_plan_chunks(plan, slice_of(plan), SUMS_IN_FLIGHT, BOXES * (uint64_t)plan->team->size, &columns);
     arguments->slice = columns;

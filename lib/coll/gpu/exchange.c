@@ -1,5 +1,5 @@
 /* Chooses the algorithm and grid of the collectives that take one hop: allgather, reduce-scatter and alltoallv. */
-#include "device/collectives/choice.h"
+#include "device/plan/choice.h"
 #include "gpu/feature.h"
 #include "gpu/status.h"
 #include "plan.h"
@@ -41,7 +41,7 @@ static void plan_packets(struct isomem_plan *plan, const cu_function *kernels, i
     const struct isomem_request *request = plan->request;
     const bool is_short = ((uintptr_t)request->src | (uintptr_t)request->dest | request->bytes) % 16 == 0 &&
                           request->bytes / 16 <= plan->team->packet_row;
-    plan->kernel = isomem_kernel_of_width(kernels, is_short ? width : ISOMEM_ANY_WIDTH);
+    plan->kernel = isomem_kernel_of_width(kernels, is_short ? width : SHMEMX_ANY_WIDTH);
     isomem_plan_packet_grid(plan, isomem_divide_up(request->bytes, 16));
 }
 
@@ -49,7 +49,7 @@ static void plan_packets(struct isomem_plan *plan, const cu_function *kernels, i
 static uint32_t piece_for(const struct isomem_plan *plan, uint64_t bytes) {
     const uint64_t warps = (uint64_t)plan->blocks * (uint64_t)plan->threads / ISOMEM_WARP_THREADS;
     return (uint32_t)isomem_clamp(isomem_round_up(isomem_divide_up(bytes, warps), LEAST_PIECE), LEAST_PIECE,
-                                  ISOMEM_TILE_BYTES);
+                                  SHMEMX_TILE_BYTES);
 }
 
 static int plan_staged(struct isomem_plan *plan, uint64_t copies, uint32_t *piece) {
@@ -75,7 +75,7 @@ int isomem_gpu_allgather(const struct isomem_request *request, shmemx_algorithm_
     struct isomem_parts_arguments arguments = {.dest = request->dest, .src = request->src, .bytes = bytes};
     isomem_plan_bulk_grid(&plan, total / 32, ISOMEM_BULK_THREADS);
     if (plan.algorithm == SHMEMX_ALGORITHM_LAMPORT) {
-        plan_packets(&plan, kernel_allgather_lamport, isomem_team_width(plan.team->size));
+        plan_packets(&plan, kernel_allgather_lamport, shmemx_team_width(plan.team->size));
     } else if (can_pull && (!can_push || total <= plan.profile->pulled)) {
         plan.kernel = kernel_allgather_pull; /* it reads more, and needs no fence */
         arguments.piece = piece_for(&plan, total);
@@ -107,7 +107,7 @@ int isomem_gpu_reduce_scatter(const struct isomem_request *request, shmemx_algor
     choose_by_size(&plan, can_pull);
     struct isomem_parts_arguments arguments = {
         .dest = request->dest, .src = request->src, .bytes = bytes, .how = plan.how};
-    isomem_plan_bulk_grid(&plan, bytes / 16, plan.width ? ISOMEM_BULK_THREADS : ISOMEM_MAX_THREADS);
+    isomem_plan_bulk_grid(&plan, bytes / 16, plan.width ? ISOMEM_BULK_THREADS : SHMEMX_MAX_THREADS);
     if (plan.algorithm == SHMEMX_ALGORITHM_LAMPORT) {
         plan_packets(&plan, kernel_reduce_scatter_lamport, plan.width);
     } else if (can_pull) {
@@ -160,7 +160,7 @@ int isomem_gpu_alltoallv(const struct isomem_request *request, const struct isom
     if (plan.algorithm == SHMEMX_ALGORITHM_AUTO)
         plan.algorithm = SHMEMX_ALGORITHM_LAMPORT;
     plan.src.offset = isomem_exchange_signature(&arguments.exchange);
-    plan.kernel = isomem_kernel_of_width(kernel_alltoallv, isomem_team_width(plan.team->size));
+    plan.kernel = isomem_kernel_of_width(kernel_alltoallv, shmemx_team_width(plan.team->size));
     isomem_plan_bulk_grid(&plan, UINT32_MAX, ISOMEM_BULK_THREADS); /* the host cannot know the load */
 
     return isomem_plan_launch(&plan, ISOMEM_COLLECTIVE_ALLTOALLV, exchange->elem_bytes, &arguments.launch, &arguments,

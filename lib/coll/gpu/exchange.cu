@@ -8,8 +8,8 @@ typedef isomem_parts_arguments Arguments;
 
 template <int Width>
 ISOMEM_DEVICE void allgather_lamport(const Arguments &a) {
-    isomem_run_packets(a.launch, [&](isomem_call &call, isomem_worker worker, auto begin) {
-        if constexpr (Width == ISOMEM_ANY_WIDTH)
+    shmemx_run_packets(a.launch, [&](shmemx_collective_t &call, shmemx_worker_t worker, auto begin) {
+        if constexpr (Width == SHMEMX_ANY_WIDTH)
             isomem_allgather_packets(call, worker, a.dest, a.src, a.bytes, begin);
         else
             isomem_allgather_short<Width>(call, worker, (isomem_vector *)a.dest, (const isomem_vector *)a.src,
@@ -19,8 +19,8 @@ ISOMEM_DEVICE void allgather_lamport(const Arguments &a) {
 
 template <int Width>
 ISOMEM_DEVICE void reduce_scatter_lamport(const Arguments &a) {
-    isomem_run_packets(a.launch, [&](isomem_call &call, isomem_worker worker, auto begin) {
-        if constexpr (Width == ISOMEM_ANY_WIDTH)
+    shmemx_run_packets(a.launch, [&](shmemx_collective_t &call, shmemx_worker_t worker, auto begin) {
+        if constexpr (Width == SHMEMX_ANY_WIDTH)
             isomem_reduce_scatter_packets(call, worker, a.how, a.dest, a.src, a.bytes, begin);
         else
             isomem_reduce_scatter_short<Width>(call, worker, a.how, (isomem_vector *)a.dest,
@@ -30,21 +30,21 @@ ISOMEM_DEVICE void reduce_scatter_lamport(const Arguments &a) {
 
 template <int Width>
 ISOMEM_DEVICE void reduce_scatter_direct(const Arguments &a) {
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
         isomem_reduce_scatter_direct<Width>(call, channel, a.how, a.dest, a.src, a.bytes);
     });
 }
 
 template <int Width>
 ISOMEM_DEVICE void reduce_scatter_staged(const Arguments &a) {
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
         isomem_reduce_scatter_staged<Width>(call, channel, a.how, a.dest, a.src, a.bytes, a.piece);
     });
 }
 
 template <int Width>
 ISOMEM_DEVICE void alltoallv(const isomem_alltoallv_arguments &a) {
-    isomem_run_call(a.launch, [&](isomem_call &call, auto begin) {
+    isomem_run_call(a.launch, [&](shmemx_collective_t &call, auto begin) {
         const isomem_vector barriers_and_exchanges =
             isomem_load_cached((const isomem_vector *)&call.team.counters->barriers);
         const auto meet = [&] {
@@ -64,24 +64,24 @@ ISOMEM_KERNEL_BY_WIDTH(isomem_kernel_reduce_scatter_lamport, Arguments, reduce_s
 ISOMEM_KERNEL_BY_WIDTH(isomem_kernel_reduce_scatter_direct, Arguments, reduce_scatter_direct)
 ISOMEM_KERNEL_BY_WIDTH(isomem_kernel_reduce_scatter_staged, Arguments, reduce_scatter_staged)
 
-ISOMEM_KERNEL(isomem_kernel_allgather_push, ISOMEM_MAX_THREADS, Arguments) {
+ISOMEM_KERNEL(isomem_kernel_allgather_push, SHMEMX_MAX_THREADS, Arguments) {
     const Arguments &a = arguments;
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
         isomem_allgather_push(call, channel, a.dest, a.src, a.bytes, a.piece);
     });
 }
 
-ISOMEM_KERNEL(isomem_kernel_allgather_pull, ISOMEM_MAX_THREADS, Arguments) {
+ISOMEM_KERNEL(isomem_kernel_allgather_pull, SHMEMX_MAX_THREADS, Arguments) {
     const Arguments &a = arguments;
     const bool in_place = a.src == a.dest + a.launch.team.rank * a.bytes;
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
         isomem_allgather_pull(call, channel, a.dest, a.src, in_place ? a.bytes : 0, a.bytes, a.piece);
     });
 }
 
-ISOMEM_KERNEL(isomem_kernel_allgather_staged, ISOMEM_MAX_THREADS, Arguments) {
+ISOMEM_KERNEL(isomem_kernel_allgather_staged, SHMEMX_MAX_THREADS, Arguments) {
     const Arguments &a = arguments;
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
         isomem_allgather_staged(call, channel, a.dest, a.src, a.bytes, a.piece);
     });
 }

@@ -33,7 +33,7 @@ static const char *offer(const struct isomem_team *team, const void *buffer, siz
 static int plan_bulk(struct isomem_plan *plan, struct isomem_move_arguments *arguments, size_t parts, size_t copies) {
     const struct isomem_request *request = plan->request;
     const size_t whole = request->bytes * parts;
-    isomem_plan_bulk_grid(plan, whole / 32, ISOMEM_MAX_THREADS);
+    isomem_plan_bulk_grid(plan, whole / 32, SHMEMX_MAX_THREADS);
     if ((arguments->swaps_offers =
              plan->team->size > 1 && !plan->profile->stages_all && whole >= plan->profile->offered)) {
         arguments->offered_src = offer(request->team, request->src, whole, request->src_kind);

@@ -29,7 +29,7 @@ int isomem_plan_start(struct isomem_plan *plan, const struct isomem_request *req
         plan->src = plan->dest = ISOMEM_ORDINARY;
     plan->limits = &team->gpu->limits;
     plan->how = isomem_describe_reduction(request->dtype, request->op, accumulates_natively(request), team->size);
-    plan->width = plan->how.shortcut == ISOMEM_NO_SHORTCUT ? ISOMEM_ANY_WIDTH : isomem_team_width(team->size);
+    plan->width = plan->how.shortcut == ISOMEM_NO_SHORTCUT ? SHMEMX_ANY_WIDTH : shmemx_team_width(team->size);
     return SHMEMX_SUCCESS;
 }
 
@@ -83,7 +83,7 @@ static void spread(struct isomem_plan *plan, uint64_t threads, uint64_t least_bl
 void isomem_plan_packet_grid(struct isomem_plan *plan, uint64_t columns) {
     plan->in_packets = true;
     spread(plan, columns + WARP /* for the signatures */, (uint64_t)plan->profile->packet_blocks, UINT64_MAX,
-           plan->profile->packet_threads, ISOMEM_MAX_THREADS);
+           plan->profile->packet_threads, SHMEMX_MAX_THREADS);
 }
 
 void isomem_plan_bulk_grid(struct isomem_plan *plan, uint64_t threads, int most_in_block) {

@@ -9,7 +9,7 @@
 enum { ISOMEM_WARP_THREADS = 32, ISOMEM_KIB = 1024 };
 
 /* Two blocks of this size fit an SM, so the next kernel can start beside this one. More were slower for bulk work. */
-enum { ISOMEM_BULK_THREADS = ISOMEM_MAX_THREADS / 2 };
+enum { ISOMEM_BULK_THREADS = SHMEMX_MAX_THREADS / 2 };
 
 struct isomem_plan {
     const struct isomem_request *request;

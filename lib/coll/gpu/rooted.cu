@@ -7,16 +7,16 @@
 
 template <int Width>
 ISOMEM_DEVICE void allreduce_general(const isomem_general_arguments &a) {
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
         isomem_allreduce_staged<Width>(call, channel, a.how, isomem_optional_output(a.dest, a.bytes),
-                                       isomem_buffer<true>(a.src, a.bytes), a.piece,
+                                       shmemx_buffer_t<true>(a.src, a.bytes), a.piece,
                                        isomem_scaled(a.factor, a.how.dtype));
     });
 }
 
 template <int Width>
 ISOMEM_DEVICE void reduce_scatter_general(const isomem_general_arguments &a) {
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
         isomem_reduce_scatter_staged<Width>(call, channel, a.how, a.dest, a.src, a.bytes, a.piece,
                                             isomem_scaled(a.factor, a.how.dtype));
     });
@@ -24,9 +24,9 @@ ISOMEM_DEVICE void reduce_scatter_general(const isomem_general_arguments &a) {
 
 template <int Width>
 ISOMEM_DEVICE void reduce(const isomem_general_arguments &a) {
-    isomem_run_bulk(a.launch, [&](isomem_call &call, auto channel) {
-        isomem_reduce_staged<Width>(call, channel, a.how, isomem_buffer<true>(a.dest, a.bytes),
-                                    isomem_buffer<true>(a.src, a.bytes), (int)a.launch.signature.src, a.piece);
+    shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto channel) {
+        isomem_reduce_staged<Width>(call, channel, a.how, shmemx_buffer_t<true>(a.dest, a.bytes),
+                                    shmemx_buffer_t<true>(a.src, a.bytes), (int)a.launch.signature.src, a.piece);
     });
 }
 

@@ -3,10 +3,10 @@
 #include "device/base/team.h"
 
 /* Leaves 128 registers to a thread. With half that, the loads of a batch waited for each other. */
-#define ISOMEM_MAX_THREADS 512
+#define SHMEMX_MAX_THREADS 512
 
 /* The launch bound of a light kernel, whose threads have few registers, so that two such blocks fit an SM. */
-#define ISOMEM_LIGHT_THREADS (ISOMEM_MAX_THREADS + 32)
+#define ISOMEM_LIGHT_THREADS (SHMEMX_MAX_THREADS + 32)
 
 /* The launch bound of a stand-in for a kernel that cannot be compiled for some architecture. The host reads it. */
 #define ISOMEM_ABSENT_KERNEL_THREADS 32

@@ -16,10 +16,10 @@ int isomem_check_grid(const char *call, const struct isomem_team *team, const sh
             "options->blocks is %d, allowed 0..%d: SHMEMX_MAX_SMS, or less on a GPU that PEs of the team share",
             options->blocks, team->gpu->sharing.max_blocks);
     const int threads = options->threads;
-    if (threads && (threads < LEAST_THREADS || threads > ISOMEM_MAX_THREADS || threads % WARP))
+    if (threads && (threads < LEAST_THREADS || threads > SHMEMX_MAX_THREADS || threads % WARP))
         return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, call,
                            "options->threads is %d, allowed 0 or a multiple of %d from %d to %d", threads, WARP,
-                           LEAST_THREADS, ISOMEM_MAX_THREADS);
+                           LEAST_THREADS, SHMEMX_MAX_THREADS);
     return SHMEMX_SUCCESS;
 }
 

@@ -16,10 +16,10 @@
 
 // Defines name_0 to name_8 as function<Width>(arguments).
 #define ISOMEM_KERNEL_BY_WIDTH(name, Arguments, function)                                                              \
-    ISOMEM_KERNEL(name##_0, ISOMEM_MAX_THREADS, Arguments) { function<0>(arguments); }                                 \
-    ISOMEM_KERNEL(name##_2, ISOMEM_MAX_THREADS, Arguments) { function<2>(arguments); }                                 \
-    ISOMEM_KERNEL(name##_4, ISOMEM_MAX_THREADS, Arguments) { function<4>(arguments); }                                 \
-    ISOMEM_KERNEL(name##_8, ISOMEM_MAX_THREADS, Arguments) { function<8>(arguments); }
+    ISOMEM_KERNEL(name##_0, SHMEMX_MAX_THREADS, Arguments) { function<0>(arguments); }                                 \
+    ISOMEM_KERNEL(name##_2, SHMEMX_MAX_THREADS, Arguments) { function<2>(arguments); }                                 \
+    ISOMEM_KERNEL(name##_4, SHMEMX_MAX_THREADS, Arguments) { function<4>(arguments); }                                 \
+    ISOMEM_KERNEL(name##_8, SHMEMX_MAX_THREADS, Arguments) { function<8>(arguments); }
 
 ISOMEM_DEVICE int isomem_grid_rank() { return (int)(blockIdx.x * blockDim.x + threadIdx.x); }
 ISOMEM_DEVICE int isomem_grid_size() { return (int)(gridDim.x * blockDim.x); }
@@ -68,14 +68,14 @@ ISOMEM_DEVICE void isomem_run_call(const isomem_launch &launch, Body body) {
     // Only after the wait: before it, a whole stream of kernels could start.
     if (launch.overlap == ISOMEM_OVERLAP_AT_ONCE)
         isomem_let_next_kernel_start();
-    isomem_call call = {launch.team, launch.signature, 0, 0};
+    shmemx_collective_t call = {launch.team, launch.signature, 0, 0};
     body(call, [&] { isomem_begin_call(call); });
     isomem_report_fault(call);
 }
 
 // One warp of the first block.
 ISOMEM_DEVICE void isomem_exchange_signatures(const isomem_launch &launch, int lane) {
-    isomem_run_call(launch, [&](isomem_call &call, auto begin) {
+    isomem_run_call(launch, [&](shmemx_collective_t &call, auto begin) {
         isomem_post_signature(call, lane, begin);
         isomem_check_signatures<false>(call, lane);
         isomem_allow_overlap(launch);
@@ -84,14 +84,14 @@ ISOMEM_DEVICE void isomem_exchange_signatures(const isomem_launch &launch, int l
 
 // The grid's first warp exchanges signatures while all the others move data: algorithm(call, worker, begin).
 template <class Algorithm>
-ISOMEM_DEVICE void isomem_run_packets(const isomem_launch &launch, Algorithm algorithm) {
+ISOMEM_DEVICE void shmemx_run_packets(const isomem_launch &launch, Algorithm algorithm) {
     const uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
     if (thread < ISOMEM_WARP) {
         isomem_exchange_signatures(launch, (int)thread);
     } else {
-        const isomem_worker worker =
+        const shmemx_worker_t worker =
             isomem_make_worker(launch.team, thread - ISOMEM_WARP, gridDim.x * blockDim.x - ISOMEM_WARP);
-        isomem_run_call(launch, [&](isomem_call &call, auto begin) {
+        isomem_run_call(launch, [&](shmemx_collective_t &call, auto begin) {
             if (blockIdx.x)
                 isomem_allow_overlap(launch);
             algorithm(call, worker, begin);
@@ -102,12 +102,12 @@ ISOMEM_DEVICE void isomem_run_packets(const isomem_launch &launch, Algorithm alg
 
 // The same for a light kernel, in which every block's last warp is spare: algorithm(call, the other warps, begin).
 template <class Algorithm>
-ISOMEM_DEVICE void isomem_run_light(const isomem_launch &launch, Algorithm algorithm) {
+ISOMEM_DEVICE void shmemx_run_light(const isomem_launch &launch, Algorithm algorithm) {
     const isomem_part_group workers = {0, (int)blockDim.x - ISOMEM_WARP};
     if (blockIdx.x == 0 && workers.rank() >= workers.size())
         isomem_exchange_signatures(launch, workers.rank() - workers.size());
     else
-        isomem_run_call(launch, [&](isomem_call &call, auto begin) {
+        isomem_run_call(launch, [&](shmemx_collective_t &call, auto begin) {
             if (blockIdx.x)
                 isomem_allow_overlap(launch);
             if (workers.rank() < workers.size())
@@ -118,13 +118,13 @@ ISOMEM_DEVICE void isomem_run_light(const isomem_launch &launch, Algorithm algor
 
 // Nothing moves until the signatures agree: algorithm(call, channel).
 template <class Algorithm>
-ISOMEM_DEVICE void isomem_run_bulk(const isomem_launch &launch, Algorithm algorithm) {
+ISOMEM_DEVICE void shmemx_run_bulk(const isomem_launch &launch, Algorithm algorithm) {
     if (isomem_is_voted_down(launch))
         return;
     const isomem_part_group part = isomem_part_of(launch);
-    const isomem_channel<isomem_part_group> channel = {part, part.index * gridDim.x + blockIdx.x,
-                                                       gridDim.x * launch.parts};
-    isomem_run_call(launch, [&](isomem_call &call, auto begin) {
+    const shmemx_channel_t<isomem_part_group> channel = {part, part.index * gridDim.x + blockIdx.x,
+                                                         gridDim.x * launch.parts};
+    isomem_run_call(launch, [&](shmemx_collective_t &call, auto begin) {
         // A grid of several blocks has a second warp, which is idle while the first meets the peers.
         const bool watches = threadIdx.x / ISOMEM_WARP == 1 && isomem_speaks_for_grid();
         if (watches) {

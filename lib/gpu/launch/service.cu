@@ -1,7 +1,7 @@
 // Small kernels that do what the host cannot do from outside.
 #include "launch.cuh"
 
-ISOMEM_KERNEL(isomem_kernel_empty_packets, ISOMEM_MAX_THREADS, isomem_team_view) {
+ISOMEM_KERNEL(isomem_kernel_empty_packets, SHMEMX_MAX_THREADS, isomem_team_view) {
     const isomem_team_view &team = arguments;
     const uint64_t thread = blockIdx.x * blockDim.x + threadIdx.x, threads = (uint64_t)gridDim.x * blockDim.x;
     for (uint64_t i = thread; i < 2ull * team.size * team.packet_row; i += threads)
@@ -34,7 +34,7 @@ ISOMEM_KERNEL(isomem_kernel_await_peers, ISOMEM_WARP, isomem_gate_arguments) {
     const isomem_launch &launch = arguments.launch;
     if (isomem_is_voted_down(launch))
         return;
-    isomem_run_call(launch, [&](isomem_call &call, auto begin) {
+    isomem_run_call(launch, [&](shmemx_collective_t &call, auto begin) {
         begin();
         const uint32_t queueing = 2 * (uint32_t)call.number() + 1;
         if (launch.admitted && !call.fault) {
@@ -48,10 +48,10 @@ ISOMEM_KERNEL(isomem_kernel_await_peers, ISOMEM_WARP, isomem_gate_arguments) {
         isomem_check_signatures<true>(call, (int)threadIdx.x);
         if (!launch.admitted)
             return;
-        isomem_all_well(call, isomem_warp_group());
+        shmemx_all_well(call, isomem_warp_group());
         if (threadIdx.x == 0)
             isomem_take_room(call, arguments, queueing);
-        if (isomem_all_well(call, isomem_warp_group()))
+        if (shmemx_all_well(call, isomem_warp_group()))
             isomem_show_queueing(call.team, 0);
     });
     if (threadIdx.x == 0)
@@ -59,9 +59,9 @@ ISOMEM_KERNEL(isomem_kernel_await_peers, ISOMEM_WARP, isomem_gate_arguments) {
 }
 
 // Waits until that peer has voted as this PE has, or otherwise, or has begun the call with no vote.
-ISOMEM_DEVICE bool isomem_peer_agrees(isomem_call &call, const isomem_vote_arguments &mine, int rank) {
+ISOMEM_DEVICE bool isomem_peer_agrees(shmemx_collective_t &call, const isomem_vote_arguments &mine, int rank) {
     const auto &vote = call.team.header->votes[rank];
-    for (isomem_deadline deadline = {}; !call.fault; isomem_keep_waiting(call, deadline, rank)) {
+    for (isomem_deadline deadline = {}; !call.fault; shmemx_keep_waiting(call, deadline, rank)) {
         // In this order, since a peer that votes posts its signature afterwards.
         const isomem_vector part = isomem_load_acquire_sys(isomem_signature_slot(call.team, call.number(), rank, 0));
         if (isomem_load_acquire_sys(&vote.call) == call.number() + 1)
@@ -76,7 +76,7 @@ ISOMEM_DEVICE bool isomem_peer_agrees(isomem_call &call, const isomem_vote_argum
 ISOMEM_KERNEL(isomem_kernel_vote, ISOMEM_WARP, isomem_vote_arguments) {
     const isomem_team_view &team = arguments.launch.team;
     isomem_await_previous_kernel();
-    isomem_call call = {team, arguments.signature, 0, 0};
+    shmemx_collective_t call = {team, arguments.signature, 0, 0};
     isomem_begin_call(call);
     for (int rank = (int)threadIdx.x; rank < team.size && !call.fault; rank += ISOMEM_WARP) {
         auto *vote = isomem_peer(team, team.header->votes + team.rank, rank);

@@ -13,17 +13,17 @@
 // For at most Threads threads.
 template <int Threads, int Depth>
 struct isomem_spread_memory {
-    isomem_vector terms[Depth * Threads], sums[Depth * Threads / 3];
+    shmemx_b128_t terms[Depth * Threads], sums[Depth * Threads / 3];
 };
 
 template <class Format>
 ISOMEM_DEVICE uint32_t isomem_sum_words(const uint32_t *terms, uint32_t npes, float scale) {
-    constexpr uint32_t apart = 4 * ISOMEM_WARP, batch = 4;
+    constexpr uint32_t apart = 4 * SHMEMX_WARP, batch = 4;
     constexpr bool has_pairs = sizeof(typename Format::Stored) == 2;
     float low = -0.0f, high = -0.0f;
     ISOMEM_NO_UNROLL
     for (uint32_t first = 0; first < npes; first += batch)
-        isomem_unrolled<batch>([&](int k) {
+        shmemx_unrolled<batch>([&](int k) {
             const uint32_t word =
                 first + k < npes ? isomem_read_as<uint32_t>(terms + (first + k) * apart) : isomem_minus_zeros<Format>();
             if constexpr (has_pairs)
@@ -40,7 +40,7 @@ ISOMEM_DEVICE uint32_t isomem_sum_words(const uint32_t *terms, uint32_t npes, fl
 // A group with a warp for each PE, `turns` times over, sums Depth columns in each thread.
 template <int Depth>
 struct isomem_spread_sum {
-    isomem_part_group group;
+    shmemx_part_t group;
     isomem_slicing slicing;
     uint32_t turns;
 
@@ -50,31 +50,31 @@ struct isomem_spread_sum {
     // `vectors`, and a column is a vector. With two, a thread has those of its peer's slice. Its values are this PE's
     // terms of those vectors, and become their sums. A fault before the terms have met spreads to the whole group.
     template <int Hops, class Memory>
-    ISOMEM_DEVICE void run(isomem_call &call, isomem_reduction how, Memory &memory, uint32_t column, uint32_t vectors,
-                           isomem_vector (&values)[Depth]) const {
+    ISOMEM_DEVICE void run(shmemx_collective_t &call, shmemx_reduction_t how, Memory &memory, uint32_t column,
+                           uint32_t vectors, shmemx_b128_t (&values)[Depth]) const {
         const int me = call.team.rank;
         const auto of_slice = [&](int rank) {
-            return isomem_batch{column, turns * ISOMEM_WARP, Hops == 1 ? vectors : slicing.columns(rank, vectors)};
+            return shmemx_batch_t{column, turns * SHMEMX_WARP, Hops == 1 ? vectors : slicing.columns(rank, vectors)};
         };
-        const isomem_batch theirs = of_slice(peer()), mine = of_slice(me);
+        const shmemx_batch_t theirs = of_slice(peer()), mine = of_slice(me);
         if (peer() != me) {
-            isomem_send_packets(call, peer(), 0, theirs, values);
-            isomem_receive_packets(call, peer(), 0, mine, values);
+            shmemx_send_packets(call, peer(), 0, theirs, values);
+            shmemx_receive_packets(call, peer(), 0, mine, values);
         }
         add(call, how, memory.terms, memory.sums, values);
         if (Hops == 2 && peer() != me) {
-            isomem_send_packets(call, peer(), call.team.packet_row / 2, mine, values);
-            isomem_receive_packets(call, peer(), call.team.packet_row / 2, theirs, values);
+            shmemx_send_packets(call, peer(), call.team.packet_row / 2, mine, values);
+            shmemx_receive_packets(call, peer(), call.team.packet_row / 2, theirs, values);
         }
     }
 
     // Each value, the peer's term of a column, becomes the column's sum.
-    ISOMEM_DEVICE void add(isomem_call &call, isomem_reduction how, isomem_vector *terms, isomem_vector *sums,
-                           isomem_vector (&values)[Depth]) const {
-        constexpr uint32_t words = 4 * ISOMEM_WARP; // of a warp's vectors
+    ISOMEM_DEVICE void add(shmemx_collective_t &call, shmemx_reduction_t how, shmemx_b128_t *terms, shmemx_b128_t *sums,
+                           shmemx_b128_t (&values)[Depth]) const {
+        constexpr uint32_t words = 4 * SHMEMX_WARP; // of a warp's vectors
         const uint32_t thread = group.rank();
-        isomem_unrolled<Depth>([&](int d) { terms[d * group.size() + thread] = values[d]; });
-        isomem_all_well(call, group);
+        shmemx_unrolled<Depth>([&](int d) { terms[d * group.size() + thread] = values[d]; });
+        shmemx_all_well(call, group);
         ISOMEM_NO_UNROLL
         for (uint32_t word = thread; word < Depth * turns * words; word += group.size()) {
             const uint32_t *first = (const uint32_t *)terms + (word / words * slicing.slices * words + word % words);
@@ -83,7 +83,7 @@ struct isomem_spread_sum {
                             }));
         }
         group.sync();
-        isomem_unrolled<Depth>([&](int d) { values[d] = sums[d * turns * ISOMEM_WARP + slicing.column_of(thread)]; });
+        shmemx_unrolled<Depth>([&](int d) { values[d] = sums[d * turns * SHMEMX_WARP + slicing.column_of(thread)]; });
     }
 };
 

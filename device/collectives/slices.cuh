@@ -8,7 +8,7 @@
 
 // The vectors that a thread has in flight together: from `first` on, `step` apart, and below `end`. Loads under
 // conditions would queue, so an entry past the end stands for the last vector again.
-struct isomem_batch {
+struct shmemx_batch_t {
     uint32_t first, step, end;
 
     ISOMEM_DEVICE bool has(int d) const { return first + d * step < end; }
@@ -16,7 +16,7 @@ struct isomem_batch {
 };
 
 template <int Count, class Function>
-ISOMEM_DEVICE void isomem_unrolled(Function function) {
+ISOMEM_DEVICE void shmemx_unrolled(Function function) {
     ISOMEM_UNROLL
     for (int d = 0; d < Count; d++)
         function(d);
@@ -27,18 +27,18 @@ struct isomem_slicing {
     uint32_t inverse; // isomem_inverse_of(slices)
 
     ISOMEM_DEVICE uint32_t turn_of(uint32_t at) const {
-        return (uint32_t)((uint64_t)(at / ISOMEM_WARP) * inverse >> 32);
+        return (uint32_t)((uint64_t)(at / SHMEMX_WARP) * inverse >> 32);
     }
-    ISOMEM_DEVICE uint32_t slice_of(uint32_t at) const { return at / ISOMEM_WARP - turn_of(at) * slices; }
-    ISOMEM_DEVICE uint32_t column_of(uint32_t at) const { return turn_of(at) * ISOMEM_WARP + at % ISOMEM_WARP; }
+    ISOMEM_DEVICE uint32_t slice_of(uint32_t at) const { return at / SHMEMX_WARP - turn_of(at) * slices; }
+    ISOMEM_DEVICE uint32_t column_of(uint32_t at) const { return turn_of(at) * SHMEMX_WARP + at % SHMEMX_WARP; }
 
     ISOMEM_DEVICE uint32_t vector_at(uint32_t slice, uint32_t column) const {
-        return (column / ISOMEM_WARP * slices + slice) * ISOMEM_WARP + column % ISOMEM_WARP;
+        return (column / SHMEMX_WARP * slices + slice) * SHMEMX_WARP + column % SHMEMX_WARP;
     }
 
     ISOMEM_DEVICE uint32_t columns(uint32_t slice, uint32_t vectors) const {
-        const uint32_t whole = turn_of(vectors) * ISOMEM_WARP, next = vector_at(slice, whole);
-        return whole + (vectors <= next ? 0 : vectors - next < ISOMEM_WARP ? vectors - next : ISOMEM_WARP);
+        const uint32_t whole = turn_of(vectors) * SHMEMX_WARP, next = vector_at(slice, whole);
+        return whole + (vectors <= next ? 0 : vectors - next < SHMEMX_WARP ? vectors - next : SHMEMX_WARP);
     }
 };
 
