@@ -3,7 +3,7 @@ examples = {}
 foreach name : ['sum', 'ring', 'sort', 'hash_table']
   examples += {name: ['host', executable(name, name + '.c', dependencies: isomem_dep)]}
 endforeach
-foreach name : have_cuda ? ['allreduce', 'alltoallv', 'rmsnorm', 'moe_layer', 'mlp', 'own_gemm', 'put_signal', 'jacobi'] : []
+foreach name : have_cuda ? ['allreduce', 'alltoallv', 'rmsnorm', 'moe_layer', 'mlp', 'own_gemm', 'put_signal', 'jacobi', 'clipped_sum'] : []
   examples += {name: ['gpu', executable(
     name, nvcc_object.process(name + '.cu'), dependencies: [isomem_dep, cudart_dep], kwargs: cuda_program,
   )]}

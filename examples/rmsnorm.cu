@@ -2,7 +2,7 @@
 // It checks itself against the same steps on the CPU, and is timed beside shmemx_allreduce and a second kernel.
 //
 //   isomem-cc rmsnorm.cu -o rmsnorm && isomem-run -np 4 ./rmsnorm
-#include <algorithm>
+#include "graph_time.h"
 #include <cuda_bf16.h>
 #include <cuda_pipeline_primitives.h>
 #include <math.h>
@@ -79,15 +79,6 @@ __global__ void __launch_bounds__(THREADS, 2) separate(Layer layer, const Vector
     add_and_normalise(layer, blockIdx.x, sums + blockIdx.x * VECTORS, layer.residual + blockIdx.x * VECTORS);
 }
 
-static void require(bool ok, const char *why) {
-    if (!ok) {
-        fprintf(stderr, "rmsnorm: %s\n", why);
-        shmem_global_exit(1);
-    }
-}
-
-static void check(cudaError_t error) { require(error == cudaSuccess, cudaGetErrorString(error)); }
-
 static float input(int stream, int i) { return (Element)sinf((float)(i % 9973) * 0.37f + (float)stream * 1.7f); }
 
 static Element *on_gpu(int stream) {
@@ -123,34 +114,6 @@ static int count_wrong(const Layer &layer, int pes) {
     return wrong;
 }
 
-// Microseconds for one step in a graph of many: the median of five replays.
-template <class Step>
-static float time_of(cudaStream_t stream, Step step) {
-    constexpr int steps = 100;
-    cudaGraph_t graph;
-    cudaGraphExec_t replay;
-    cudaEvent_t begin, end;
-    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-    for (int i = 0; i < steps; i++)
-        step();
-    check(cudaStreamEndCapture(stream, &graph));
-    check(cudaGraphInstantiate(&replay, graph, 0));
-    check(cudaEventCreate(&begin)), check(cudaEventCreate(&end));
-    float times[5];
-    for (float &milliseconds : times) {
-        check(cudaGraphLaunch(replay, stream)); // lines the PEs up
-        check(cudaEventRecord(begin, stream));
-        check(cudaGraphLaunch(replay, stream));
-        check(cudaEventRecord(end, stream));
-        check(cudaStreamSynchronize(stream));
-        check(cudaEventElapsedTime(&milliseconds, begin, end));
-    }
-    check(cudaGraphExecDestroy(replay)), check(cudaGraphDestroy(graph));
-    check(cudaEventDestroy(begin)), check(cudaEventDestroy(end));
-    std::sort(times, times + 5);
-    return times[2] * 1000 / steps;
-}
-
 int main() {
     shmem_init();
     const int me = shmem_my_pe(), pes = shmem_n_pes();
@@ -166,9 +129,9 @@ int main() {
     cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}};
     early.val.programmaticStreamSerializationAllowed = 1;
     const cudaLaunchConfig_t launch = {TOKENS + 1, THREADS, 0, stream, &early, major >= 9};
-    const float together = time_of(stream, [&] { check(cudaLaunchKernelEx(&launch, fused, layer)); });
+    const float together = graph_time(stream, [&] { check(cudaLaunchKernelEx(&launch, fused, layer)); });
     int wrong = count_wrong(layer, pes);
-    const float apart = time_of(stream, [&] {
+    const float apart = graph_time(stream, [&] {
         const int code =
             shmemx_allreduce(SHMEM_TEAM_WORLD, sums, layer.partial, COUNT, SHMEMX_BFLOAT16, SHMEMX_SUM, stream);
         require(code == SHMEMX_SUCCESS, shmemx_last_error());

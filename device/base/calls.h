@@ -82,7 +82,10 @@ struct isomem_signature {
     X(MOE_DISPATCH_ROUTED, "shmemx_moe_dispatch_routed", NUMBER("router", count), DTYPE, \
       CHOICE("quantization", op, 0, 1, "none|groups"), LAUNCH) \
     X(MOE_COMBINE_ROUTED, "shmemx_moe_combine_routed", NUMBER("router", count), DTYPE, LAUNCH) \
-    X(MOE_COMBINE_BACKWARD, "shmemx_moe_combine_backward", NUMBER("router", count), DTYPE, LAUNCH)
+    X(MOE_COMBINE_BACKWARD, "shmemx_moe_combine_backward", NUMBER("router", count), DTYPE, LAUNCH) \
+    /* From shmemx_prepare. A process that has prepared one of that digest prints its name and labels instead. */ \
+    X(OF_PROGRAM, "another collective of the program", BITS("name's digest", dtype, 0, 16), NUMBER("first", count), \
+      NUMBER("second", src), NUMBER("third", dest), LAUNCH)
 
 enum isomem_collective {
     ISOMEM_NO_COLLECTIVE,

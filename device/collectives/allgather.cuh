@@ -2,10 +2,8 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLGATHER_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLGATHER_CUH
 
-#include "../protocol/buffer.cuh"
-#include "../protocol/channel.cuh"
-#include "../protocol/short_wire.cuh"
-#include "../protocol/tiles.cuh"
+#include "copies.cuh"
+#include <shmemx_protocol.cuh>
 
 template <class Begin>
 ISOMEM_DEVICE void isomem_allgather_column(shmemx_collective_t &call, uint64_t column, shmemx_place_t place, char *dest,
@@ -58,7 +56,7 @@ ISOMEM_DEVICE void isomem_allgather_short(shmemx_collective_t &call, shmemx_work
     }
 }
 
-// The rest run after isomem_meet_peers, and a warp takes `piece` bytes at once.
+// The rest run after the PEs have met, and a warp takes `piece` bytes at once.
 
 // For a symmetric dest. It reads each byte once, and pays for a fence.
 template <class Group>

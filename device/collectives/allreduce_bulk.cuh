@@ -1,12 +1,10 @@
 // The bandwidth allreduces. Each PE reduces one slice, so 2 (n - 1) / n of a buffer crosses its links: the minimum.
-// All run after isomem_meet_peers.
+// All run after the PEs have met.
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_BULK_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_BULK_CUH
 
-#include "../protocol/buffer.cuh"
-#include "../protocol/channel.cuh"
-#include "../protocol/factor.cuh"
-#include "../protocol/pull.cuh"
+#include "sizes.h"
+#include <shmemx_protocol.cuh>
 
 // The fewer than 16 bytes at either end of symmetric buffers. One thread of one PE does each.
 template <int Width>

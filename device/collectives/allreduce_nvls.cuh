@@ -1,10 +1,9 @@
 // Allreduce in the NVSwitch, through multicast addresses. Sums of fp16, bf16 and fp32, in the switch's own order.
-// Both run after isomem_meet_peers. A `window` is the distance from an address to its multicast alias.
+// Both run after the PEs have met. A `window` is the distance from an address to its multicast alias.
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_NVLS_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_NVLS_CUH
 
-#include "../protocol/buffer.cuh"
-#include "../protocol/channel.cuh"
+#include <shmemx_protocol.cuh>
 
 ISOMEM_DEVICE shmemx_b128_t *isomem_multicast_alias(const void *address, int64_t window) {
     return (shmemx_b128_t *)((uintptr_t)address + window); // NOLINT(performance-no-int-to-ptr): another mapping

@@ -3,7 +3,7 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_PACKETS_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_PACKETS_CUH
 
-#include "../protocol/packets.cuh"
+#include <shmemx_protocol.cuh>
 
 template <class Wire>
 ISOMEM_DEVICE shmemx_b128_t isomem_receive_and_reduce(Wire wire, shmemx_reduction_t how, shmemx_place_t place,

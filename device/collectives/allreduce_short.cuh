@@ -3,8 +3,7 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_SHORT_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_SHORT_CUH
 
-#include "../protocol/short_buffer.cuh"
-#include "../protocol/short_wire.cuh"
+#include <shmemx_protocol.cuh>
 
 template <int Width, class Sink, class Begin>
 ISOMEM_DEVICE void isomem_allreduce_short_oneshot(shmemx_short_wire_t<Width> wire, shmemx_worker_t worker,
@@ -14,7 +13,7 @@ ISOMEM_DEVICE void isomem_allreduce_short_oneshot(shmemx_short_wire_t<Width> wir
     ISOMEM_NO_UNROLL
     for (uint32_t column = worker.rank; column < src.vectors(); column += worker.count) {
         const bool at_tail = column == src.whole;
-        const shmemx_b128_t whole = src.load(column, call.team.counters);
+        const shmemx_b128_t whole = src.load(column, call.spare());
         begin();
         const shmemx_b128_t own = at_tail ? src.load_tail() : whole;
         shmemx_b128_t values[Width - 1];
@@ -40,9 +39,9 @@ ISOMEM_DEVICE void isomem_allreduce_short_twoshot(shmemx_short_wire_t<Width> wir
         const bool has_tail = src.rest && column == tail_column;
         const uint32_t mine = call.team.rank * slice + column;
         const auto index = [&](int peer) { return wire.rank_of(peer) * slice + column; };
-        shmemx_b128_t values[Width - 1], own = src.load(mine, call.team.counters);
+        shmemx_b128_t values[Width - 1], own = src.load(mine, call.spare());
         begin();
-        wire.each([&](int peer) { values[peer] = src.load(index(peer), call.team.counters); });
+        wire.each([&](int peer) { values[peer] = src.load(index(peer), call.spare()); });
         if (has_tail) {
             const shmemx_b128_t tail = src.load_tail();
             own = shmemx_select(mine == src.whole, tail, own);

@@ -3,9 +3,8 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_SPREAD_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_SPREAD_CUH
 
-#include "../collectives/spread_sum.cuh"
-#include "../protocol/buffer.cuh"
-#include "../protocol/sum.cuh"
+#include "spread_sum.cuh"
+#include <shmemx_protocol.cuh>
 
 // This thread's vectors of src go through sum(values), and to dest if it `stores`.
 template <int Depth, class Begin, class Sum>
@@ -14,10 +13,8 @@ ISOMEM_DEVICE void isomem_sum_batch(shmemx_collective_t &call, shmemx_buffer_t<>
     const uint32_t whole = (uint32_t)src.whole;
     const auto index = [&](int d) { return batch.first + d * batch.step; };
     shmemx_b128_t values[Depth];
-    shmemx_unrolled<Depth>([&](int d) {
-        values[d] =
-            shmemx_load(index(d) < whole ? src.unchecked().base + index(d) : (const shmemx_b128_t *)call.team.counters);
-    });
+    shmemx_unrolled<Depth>(
+        [&](int d) { values[d] = shmemx_load(index(d) < whole ? src.unchecked().base + index(d) : call.spare()); });
     begin();
     if (__builtin_expect(whole < batch.end, 0))
         shmemx_unrolled<Depth>([&](int d) { values[d] = src.complete(index(d), values[d]); });
@@ -39,10 +36,7 @@ ISOMEM_DEVICE void isomem_allreduce_pair(shmemx_collective_t &call, shmemx_part_
         shmemx_b128_t theirs[Depth];
         shmemx_send_packets(call, 1 - call.team.rank, 0, batch, values);
         shmemx_receive_packets(call, 1 - call.team.rank, 0, batch, theirs);
-        isomem_with_shortcut(how, [&](auto format) {
-            typedef decltype(format) Format;
-            shmemx_unrolled<Depth>([&](int d) { values[d] = isomem_add_vectors<Format>(values[d], theirs[d]); });
-        });
+        shmemx_sum_two(how, values, theirs);
     });
 }
 

@@ -2,9 +2,9 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLTOALL_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLTOALL_CUH
 
-#include "../protocol/offers.cuh"
-#include "../protocol/tiles.cuh"
+#include "copies.cuh"
 #include "reduce_scatter.cuh"
+#include <shmemx_protocol.cuh>
 
 template <class Begin>
 ISOMEM_DEVICE void isomem_alltoall_packets(shmemx_collective_t &call, shmemx_worker_t worker, char *dest,
@@ -25,7 +25,7 @@ ISOMEM_DEVICE void isomem_alltoall_packets(shmemx_collective_t &call, shmemx_wor
         });
 }
 
-// The rest run after isomem_meet_peers.
+// The rest run after the PEs have met.
 
 // For dests that have all been offered.
 template <class Group>

@@ -5,6 +5,22 @@
 
 #include "alltoallv_bulk.cuh"
 #include "alltoallv_short.cuh"
+#include <shmemx_protocol.cuh>
+
+// Calls function(rank, first vector, stride) for this warp's share of the pairs that use packets. The same
+// warp takes both ends of a pair's share.
+template <int Width, class Function>
+ISOMEM_DEVICE void isomem_each_packet_share(shmemx_warps_t warps, const shmemx_team_view_t &team, Function function) {
+    const uint32_t npes = (uint32_t)team.size;
+    const uint32_t ranks = Width == SHMEMX_ANY_WIDTH ? npes : Width; // a constant spares the divisions
+    const uint32_t each = warps.count > ranks ? warps.count / ranks : 1;
+    ISOMEM_NO_UNROLL
+    for (uint32_t share = warps.index; share < each * ranks; share += warps.count) {
+        const uint32_t rank = (share + ranks - (uint32_t)team.rank) % ranks;
+        if (rank < npes)
+            function((int)rank, share / ranks * SHMEMX_WARP + warps.lane, each * SHMEMX_WARP);
+    }
+}
 
 // Every thread of the call: collects the table and judges it. False on a failure.
 ISOMEM_DEVICE bool isomem_judge_table(const isomem_table &table, bool &needs_bulk) {
@@ -16,32 +32,26 @@ ISOMEM_DEVICE bool isomem_judge_table(const isomem_table &table, bool &needs_bul
     for (int pair = (int)threadIdx.x; pair < n * n && !call.fault; pair += (int)blockDim.x) {
         const isomem_verdict verdict = isomem_judge(table, pair / n, pair % n);
         if (__builtin_expect(verdict.problem, 0))
-            isomem_report_verdict(call.team, verdict), call.fault = ISOMEM_FAULT_NEIGHBOUR;
+            isomem_report_verdict(call.team, verdict), call.stop();
         needs_bulk |= table.bytes(pair / n, pair % n) > table.exchange.packet_bytes;
     }
-    needs_bulk = isomem_sync_block_any(needs_bulk);
+    needs_bulk = shmemx_block_t().any(needs_bulk);
     return shmemx_all_well(call, shmemx_block_t());
 }
 
-// Every thread of a grid whose blocks have at least two warps. `exchanges` is the team's counter of that name. Each
-// block's first warp sees to the signatures, and the others move data.
-// The first warps call meet() once the call has begun, and met() once the signatures agree.
-template <int Width, class Begin, class Meet, class Met>
-ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exchange &exchange, uint64_t exchanges,
-                                    Begin begin, Meet meet, Met met) {
+// As in shmemx_run_mixed: each block's first warp sees to the signatures, and the others move data.
+template <int Width, class Begin, class Meet>
+ISOMEM_DEVICE void isomem_alltoallv(shmemx_table_t opened, const isomem_exchange &exchange, Begin begin, Meet meet) {
     ISOMEM_SHARED(isomem_exchange_memory, memory);
     ISOMEM_SHARED(isomem_incoming, incoming);
+    shmemx_collective_t &call = opened.call;
     const shmemx_team_view_t &team = call.team;
     const uint32_t warp = threadIdx.x / SHMEMX_WARP, lane = threadIdx.x % SHMEMX_WARP, warps = blockDim.x / SHMEMX_WARP;
     const shmemx_warps_t movers = {(warp - 1) * gridDim.x + blockIdx.x, (warps - 1) * gridDim.x, lane};
-    const isomem_table table = {call, exchange, memory.table, (uint32_t)(exchanges >> ISOMEM_CALL_SHIFT) + 1};
+    const isomem_table table = {opened, exchange, memory.table};
     bool is_short = Width != SHMEMX_ANY_WIDTH && !exchange.dest_offsets, needs_bulk = false;
     if (warp == 0) {
-        blockIdx.x == 0 ? isomem_post_signature(call, (int)lane, begin) : begin();
         meet();
-        isomem_check_signatures<true>(call, (int)lane);
-        isomem_report_fault(call); // at once: after a mismatch the others wait for rows that never come
-        met();
     } else {
         begin();
         if (blockIdx.x == 0 && warp == (warps > 2 ? warps - 2 : 1)) // it has the least else to do
@@ -56,7 +66,7 @@ ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exch
             if (is_short && warp == warps - 1)
                 is_short = isomem_is_short_exchange<Width>(table, (int)lane, incoming);
     }
-    is_short = !isomem_sync_block_any(!is_short || call.fault);
+    is_short = !shmemx_block_t().any(!is_short || call.fault);
     if (!is_short && !(shmemx_all_well(call, shmemx_block_t()) && isomem_judge_table(table, needs_bulk)))
         return;
 
@@ -71,7 +81,7 @@ ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exch
         });
     } else {
         if (lane == 0)
-            isomem_add_relaxed_gpu(&team.counters->exchanges, isomem_share_of_call(blockIdx.x, gridDim.x));
+            table.close();
         for (int rank = (int)lane; rank < team.size && blockIdx.x == 0; rank += SHMEMX_WARP) {
             if (exchange.recv_offsets)
                 exchange.recv_offsets[rank] = offset(rank);

@@ -2,9 +2,9 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLTOALLV_BULK_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLTOALLV_BULK_CUH
 
-#include "../protocol/grid.cuh"
-#include "../protocol/tiles.cuh"
+#include "copies.cuh"
 #include "counts.cuh"
+#include <shmemx_protocol.cuh>
 
 // One direction of the bulk transfers, with a leg for each rank. Its tiles are numbered right through the legs, so
 // uneven loads spread over all warps.
@@ -133,7 +133,7 @@ ISOMEM_DEVICE void isomem_exchange_in_bulk(shmemx_collective_t &call, const isom
             memory.longest[rank] = longest;
         }
     }
-    isomem_sync_block();
+    shmemx_block_t().sync();
 
     if (staged) {
         uint64_t longest = 0;

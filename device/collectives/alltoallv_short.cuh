@@ -3,8 +3,8 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLTOALLV_SHORT_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLTOALLV_SHORT_CUH
 
-#include "alltoallv_packets.cuh"
 #include "counts.cuh"
+#include <shmemx_protocol.cuh>
 
 // What this PE receives, in elements.
 struct isomem_incoming {
@@ -28,7 +28,7 @@ ISOMEM_DEVICE bool isomem_is_short_exchange(const isomem_table &table, int lane,
                 shmemx_load_relaxed(table.entry(k < EACH ? table.index(sender(k), to) : table.index(to, n + k - EACH)));
         ISOMEM_UNROLL
         for (int k = 0; k < EACH + 2; k++)
-            late = isomem_belongs_to(entries[k], table.tag) ? late : k < EACH ? sender(k) : to;
+            late = table.has_come(entries[k]) ? late : k < EACH ? sender(k) : to;
         if (late < 0 || call.fault || !shmemx_keep_waiting(call, deadline, late))
             break;
     }
@@ -41,7 +41,7 @@ ISOMEM_DEVICE bool isomem_is_short_exchange(const isomem_table &table, int lane,
     }
     ISOMEM_UNROLL
     for (int group = 0; group < SENDERS; group++) {
-        const uint32_t theirs = isomem_from_lane(own, group * Width + lane % Width);
+        const uint32_t theirs = shmemx_warp_t().from_lane(own, group * Width + lane % Width);
         total += theirs, before += group * EACH < first ? theirs : 0;
     }
     usual &= (int64_t)total <= table.unpack(entries[EACH]);
@@ -51,40 +51,6 @@ ISOMEM_DEVICE bool isomem_is_short_exchange(const isomem_table &table, int lane,
             incoming.count[first + k] = counts[k], incoming.offset[first + k] = before, before += counts[k];
     }
     return usual;
-}
-
-// A pair's first vectors, one for each of its threads; the rest, and any that are ragged, take the general code.
-ISOMEM_DEVICE void shmemx_send_buffer(shmemx_collective_t &call, int rank, shmemx_buffer_t<> src, uint32_t first,
-                                      uint32_t stride) {
-    if (first < src.whole) {
-        const shmemx_b128_t value = src.unchecked().load(first);
-        if (__builtin_expect(!isomem_has_sentinel(value), 1)) {
-            shmemx_b128_t *slot = shmemx_wire_t{call}.current(isomem_place_of(call.team, first).out);
-            shmemx_store_relaxed(shmemx_peer(call.team, slot, rank), value);
-            first += stride;
-        }
-    }
-    if (first < src.vectors())
-        shmemx_send_packets(call, rank, src, first, stride);
-}
-
-ISOMEM_DEVICE void shmemx_receive_buffer(shmemx_collective_t &call, int rank, shmemx_buffer_t<> dest, uint32_t first,
-                                         uint32_t stride) {
-    if (first < dest.whole) {
-        shmemx_b128_t *slot =
-            shmemx_wire_t{call}.current(isomem_place_of(call.team, rank * call.team.packet_row + first).in);
-        for (uint32_t polls = 0; polls < ISOMEM_POLLS_PER_CHECK; polls++) {
-            const shmemx_b128_t value = shmemx_load_relaxed(slot);
-            if (!isomem_has_sentinel(value)) {
-                dest.unchecked().store(first, value);
-                shmemx_store_relaxed(slot, {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
-                first += stride;
-                break;
-            }
-        }
-    }
-    if (first < dest.vectors())
-        shmemx_receive_packets(call, rank, dest, first, stride);
 }
 
 #endif

@@ -2,11 +2,8 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_BROADCAST_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_BROADCAST_CUH
 
-#include "../protocol/buffer.cuh"
-#include "../protocol/channel.cuh"
-#include "../protocol/offers.cuh"
-#include "../protocol/packets.cuh"
-#include "../protocol/tiles.cuh"
+#include "copies.cuh"
+#include <shmemx_protocol.cuh>
 
 // One vector over packets: `value` on the root. A place serves once in a call, since nothing comes back to the root.
 ISOMEM_DEVICE shmemx_b128_t isomem_broadcast_packet(shmemx_collective_t &call, shmemx_place_t place, int root,
@@ -14,16 +11,7 @@ ISOMEM_DEVICE shmemx_b128_t isomem_broadcast_packet(shmemx_collective_t &call, s
     const shmemx_wire_t wire = {call};
     if (call.team.rank == root)
         return shmemx_send_to_peers(wire, place, value), value;
-    shmemx_b128_t *slot = wire.current(place.in) + (uint32_t)root * call.team.packet_row;
-    uint32_t polls = 0;
-    while (isomem_has_sentinel(value = shmemx_load_relaxed(slot)) && ++polls < ISOMEM_POLLS_PER_CHECK) {
-    }
-    if (__builtin_expect(isomem_has_sentinel(value), 0) && !call.fault) {
-        isomem_give_up(call, isomem_await_slot(call.team, slot), root);
-        value = shmemx_load_relaxed(slot);
-    }
-    shmemx_store_relaxed(slot, {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
-    return value;
+    return wire.receive_from(root, place);
 }
 
 // For at most a row of the packet area.
@@ -73,7 +61,7 @@ ISOMEM_DEVICE void isomem_broadcast_direct(shmemx_collective_t &call, shmemx_cha
     channel.close(team);
 }
 
-// After isomem_meet_peers. In one step the root deals a channel's `chunk` bytes out to the other PEs' outboxes, tile by
+// After the PEs have met. In one step the root deals a channel's `chunk` bytes out to the other PEs' outboxes, tile by
 // tile, and they gather it from each other. So each byte leaves the root once, and enters every other PE once.
 template <class Group>
 ISOMEM_DEVICE void isomem_broadcast_staged(shmemx_collective_t &call, shmemx_channel_t<Group> channel, char *dest,

@@ -3,9 +3,8 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_COUNTS_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_COUNTS_CUH
 
-#include "../protocol/call.cuh"
-#include "../protocol/ranks.cuh"
 #include "exchange.h"
+#include <shmemx_protocol.cuh>
 
 // A row: the counts, the capacity, two words on the sender's own arguments, and the receive offsets. The first of
 // the two is 0, or src's capacity << 16 | the receiver << 8 | the problem; the second is the number at fault.
@@ -66,19 +65,12 @@ struct isomem_table_cache {
     int64_t at[ISOMEM_CACHED_TABLE_PES * (2 * ISOMEM_CACHED_TABLE_PES + 3)];
 };
 
-// Every alltoallv rewrites all of one copy, under a count of alltoallvs, so no stale entry can pass for a new one.
-struct isomem_table {
-    shmemx_collective_t &call;
+struct isomem_table : shmemx_table_t {
     const isomem_exchange &exchange;
     isomem_table_cache &cache;
-    uint32_t tag;
 
     ISOMEM_DEVICE int npes() const { return call.team.size; }
     ISOMEM_DEVICE int index(int rank, int place) const { return rank * isomem_row_length(npes()) + place; }
-    ISOMEM_DEVICE shmemx_b128_t *entry(int i) const { return (shmemx_b128_t *)call.team.header->rows[tag % 2] + i; }
-    static ISOMEM_DEVICE int64_t unpack(shmemx_b128_t halves) {
-        return (int64_t)(halves.high << 32 | (uint32_t)halves.low);
-    }
 
     ISOMEM_DEVICE int64_t at(int rank, int place) const {
         const int i = index(rank, place);
@@ -113,7 +105,7 @@ struct isomem_table {
             uint64_t value = from ? *from : place == n ? exchange.capacity : 0;
             // Every PE waits for this. A packed src is sound if n times its longest part is, or else the whole of it.
             const bool is_long = place < n && isomem_is_too_long(exchange, value * n);
-            if (__builtin_expect(isomem_sync_warp_any(~0u, is_long), 0)) {
+            if (__builtin_expect(shmemx_warp_t().any(is_long), 0)) {
                 const isomem_outgoing last = isomem_outgoing_to<Width>(exchange, n, n - 1);
                 suspect |= isomem_is_too_long(exchange, (uint64_t)last.offset + (uint64_t)last.count);
             }
@@ -131,7 +123,7 @@ struct isomem_table {
                         value = place == n + 1 ? exchange.src_capacity << 16 | rank << 8 | out.problem : culprit;
                 }
             }
-            const shmemx_b128_t halves = {(uint64_t)tag << 32 | (uint32_t)value, (uint64_t)tag << 32 | value >> 32};
+            const shmemx_b128_t halves = pack(value);
             shmemx_b128_t *mine = entry(index(team.rank, place));
             if (in_row && !call.fault)
                 shmemx_ranks_t<Width>{n}.each(
@@ -146,8 +138,7 @@ struct isomem_table {
             shmemx_b128_t halves;
             do
                 halves = shmemx_load_relaxed(entry(i));
-            while (!isomem_belongs_to(halves, tag) &&
-                   shmemx_keep_waiting(call, deadline, i / isomem_row_length(npes())));
+            while (!has_come(halves) && shmemx_keep_waiting(call, deadline, i / isomem_row_length(npes())));
             if (npes() <= ISOMEM_CACHED_TABLE_PES)
                 cache.at[i] = unpack(halves);
         }
@@ -188,13 +179,8 @@ ISOMEM_DEVICE isomem_verdict isomem_judge(const isomem_table &table, int from, i
 }
 
 ISOMEM_DEVICE_COLD void isomem_report_verdict(const shmemx_team_view_t &team, isomem_verdict verdict) {
-    if (!isomem_claim_report(team))
-        return;
-    isomem_report &report = team.page->report;
-    report.rank = verdict.rank;
-    report.values[0] = verdict.problem, report.values[1] = verdict.other;
-    report.values[2] = verdict.first, report.values[3] = verdict.second;
-    isomem_post_report(team, ISOMEM_FAULT_INPUT + ISOMEM_COLLECTIVE_ALLTOALLV, "shmemx_alltoallv", true);
+    shmemx_reject_input(team, "shmemx_alltoallv", verdict.rank,
+                        {verdict.problem, verdict.other, verdict.first, verdict.second}, true);
 }
 
 #endif

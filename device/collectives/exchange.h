@@ -2,7 +2,7 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_EXCHANGE_H
 #define ISOMEM_DEVICE_COLLECTIVES_EXCHANGE_H
 
-#include "../base/team.h"
+#include <shmem/protocol.h>
 
 enum { ISOMEM_INBOX_GRAIN = 512 }; /* bytes; an inbox is shared out among the blocks in these */
 
@@ -19,27 +19,6 @@ struct isomem_exchange {
     uint32_t inbox_bytes;  /* for each sender; 0 if dest is symmetric, and needs none */
     uint32_t packet_elems; /* packet_bytes in elements, and few enough that a team's add up in 32 bits */
 };
-
-/* Fills in the limits, given elem_bytes. */
-ISOMEM_ANYWHERE void isomem_size_exchange(struct isomem_exchange *exchange, const struct isomem_team_view *team,
-                                          uint64_t capacity, int staged, shmemx_algorithm_t algorithm) {
-    const uint64_t most = (~0ull >> 1) / (2ull * ISOMEM_MAX_GPU_PES) / exchange->elem_bytes;
-    const uint64_t npes = (uint64_t)team->size, row = 16ull * team->packet_row, inbox = team->bulk_bytes / 2 / npes;
-    const uint64_t usual = team->limits.pair[!staged], largest_inbox = team->limits.inbox;
-    exchange->most = (int64_t)most;
-    exchange->capacity = (int64_t)(capacity < most ? capacity : most);
-    exchange->packet_bytes = algorithm == SHMEMX_ALGORITHM_BULK                  ? 0
-                             : algorithm == SHMEMX_ALGORITHM_AUTO && usual < row ? usual
-                                                                                 : row;
-    exchange->packet_elems = (uint32_t)(exchange->packet_bytes / exchange->elem_bytes);
-    const uint32_t grains = (uint32_t)(inbox < largest_inbox ? inbox : largest_inbox) / ISOMEM_INBOX_GRAIN;
-    exchange->inbox_bytes = staged ? grains * ISOMEM_INBOX_GRAIN : 0;
-}
-
-/* src is each PE's own affair, so its place in the signature holds what else they must agree on. */
-ISOMEM_ANYWHERE uint64_t isomem_exchange_signature(const struct isomem_exchange *exchange) {
-    return exchange->packet_bytes << 1 | (exchange->dest_offsets != 0);
-}
 
 /* The PE at fault, the other PE, and the two numbers of the report. */
 enum isomem_exchange_problem {

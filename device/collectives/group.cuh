@@ -6,17 +6,18 @@
 #include "broadcast.cuh"
 #include "group.h"
 #include "reduce_scatter.cuh"
+#include <shmemx_protocol.cuh>
 
 ISOMEM_DEVICE void isomem_grouped_column(shmemx_collective_t &call, const isomem_grouped_call &one, uint32_t column,
                                          shmemx_place_t place) {
     const shmemx_buffer_t<> src(one.src, one.bytes), dest(one.dest, one.dest ? one.bytes : 0);
-    if (one.collective == ISOMEM_COLLECTIVE_ALLGATHER)
+    if (one.kind == SHMEMX_CALL_ALLGATHER)
         return isomem_allgather_column(call, column, place, one.dest, src, [] {});
     shmemx_b128_t result = {};
-    if (one.collective == ISOMEM_COLLECTIVE_BROADCAST) {
+    if (one.kind == SHMEMX_CALL_BROADCAST) {
         result = isomem_broadcast_packet(call, place, one.root, call.team.rank == one.root ? src.load(column) : result);
     } else { // an allreduce is a reduce-scatter whose parts are all the same
-        const uint32_t stride = one.collective == ISOMEM_COLLECTIVE_REDUCE_SCATTER ? one.bytes : 0;
+        const uint32_t stride = one.kind == SHMEMX_CALL_REDUCE_SCATTER ? one.bytes : 0;
         result = isomem_reduce_scatter_column(call, one.how, column, place, one.src, one.bytes, stride, [] {});
     }
     if (!call.fault)

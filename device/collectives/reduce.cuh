@@ -3,11 +3,9 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_REDUCE_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_REDUCE_CUH
 
-#include "../protocol/buffer.cuh"
-#include "../protocol/channel.cuh"
-#include "../protocol/ranks.cuh"
+#include <shmemx_protocol.cuh>
 
-// After isomem_meet_peers. Channels take turns at chunks of `columns` vectors for each PE but the root. In one step a
+// After the PEs have met. Channels take turns at chunks of `columns` vectors for each PE but the root. In one step a
 // channel scatters a chunk to those owners, sends the root its sum of the one before, and the root stores the one
 // before that.
 template <int Width, class Group, class Buffer>

@@ -2,12 +2,9 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_REDUCE_SCATTER_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_REDUCE_SCATTER_CUH
 
-#include "../protocol/buffer.cuh"
-#include "../protocol/channel.cuh"
-#include "../protocol/factor.cuh"
-#include "../protocol/pull.cuh"
-#include "../protocol/short_wire.cuh"
 #include "allreduce_packets.cuh"
+#include "copies.cuh"
+#include <shmemx_protocol.cuh>
 
 // Sends each peer one column of its part. The parts of `bytes` are `stride` bytes apart.
 template <class Begin>
@@ -67,7 +64,7 @@ ISOMEM_DEVICE void isomem_reduce_scatter_short(shmemx_collective_t &call, shmemx
     }
 }
 
-// The rest run after isomem_meet_peers.
+// The rest run after the PEs have met.
 
 // Zero-copy, from a symmetric src whose parts are whole aligned vectors.
 template <int Width, class Group>

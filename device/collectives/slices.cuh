@@ -1,26 +1,10 @@
 // A run of vectors, dealt out a warp's worth at a time to slices, of which each PE sums one. A turn of the deal has one
 // such piece for each slice, and a column is a vector's place in its slice.
-#ifndef ISOMEM_DEVICE_PROTOCOL_SLICES_CUH
-#define ISOMEM_DEVICE_PROTOCOL_SLICES_CUH
+#ifndef ISOMEM_DEVICE_COLLECTIVES_SLICES_CUH
+#define ISOMEM_DEVICE_COLLECTIVES_SLICES_CUH
 
-#include "../protocol/access.cuh"
-#include "layout.h"
-
-// The vectors that a thread has in flight together: from `first` on, `step` apart, and below `end`. Loads under
-// conditions would queue, so an entry past the end stands for the last vector again.
-struct shmemx_batch_t {
-    uint32_t first, step, end;
-
-    ISOMEM_DEVICE bool has(int d) const { return first + d * step < end; }
-    ISOMEM_DEVICE uint32_t at(int d) const { return has(d) ? first + d * step : end - 1; }
-};
-
-template <int Count, class Function>
-ISOMEM_DEVICE void shmemx_unrolled(Function function) {
-    ISOMEM_UNROLL
-    for (int d = 0; d < Count; d++)
-        function(d);
-}
+#include "sizes.h"
+#include <shmemx_protocol.cuh>
 
 struct isomem_slicing {
     uint32_t slices;

@@ -3,39 +3,17 @@
 //
 // A short call lasts as long as one thread's instructions do, most of all when another kernel has left them cold. Here
 // a thread runs fewer than half of those that it would with a term from each of eight PEs.
-#ifndef ISOMEM_DEVICE_PROTOCOL_SPREAD_SUM_CUH
-#define ISOMEM_DEVICE_PROTOCOL_SPREAD_SUM_CUH
+#ifndef ISOMEM_DEVICE_COLLECTIVES_SPREAD_SUM_CUH
+#define ISOMEM_DEVICE_COLLECTIVES_SPREAD_SUM_CUH
 
 #include "slices.cuh"
-#include "slots.cuh"
-#include "sum.cuh"
+#include <shmemx_protocol.cuh>
 
 // For at most Threads threads.
 template <int Threads, int Depth>
 struct isomem_spread_memory {
     shmemx_b128_t terms[Depth * Threads], sums[Depth * Threads / 3];
 };
-
-template <class Format>
-ISOMEM_DEVICE uint32_t isomem_sum_words(const uint32_t *terms, uint32_t npes, float scale) {
-    constexpr uint32_t apart = 4 * SHMEMX_WARP, batch = 4;
-    constexpr bool has_pairs = sizeof(typename Format::Stored) == 2;
-    float low = -0.0f, high = -0.0f;
-    ISOMEM_NO_UNROLL
-    for (uint32_t first = 0; first < npes; first += batch)
-        shmemx_unrolled<batch>([&](int k) {
-            const uint32_t word =
-                first + k < npes ? isomem_read_as<uint32_t>(terms + (first + k) * apart) : isomem_minus_zeros<Format>();
-            if constexpr (has_pairs)
-                low = isomem_add(low, Format::widen_low(word)), high = isomem_add(high, Format::widen_high(word));
-            else
-                low = isomem_add(low, isomem_bit_cast<float>(word));
-        });
-    if constexpr (has_pairs)
-        return Format::round_pair(isomem_multiply(low, scale), isomem_multiply(high, scale));
-    else
-        return isomem_bit_cast<uint32_t>(isomem_multiply(low, scale)); // the GPU's arithmetic makes only the one NaN
-}
 
 // A group with a warp for each PE, `turns` times over, sums Depth columns in each thread.
 template <int Depth>
@@ -78,9 +56,7 @@ struct isomem_spread_sum {
         ISOMEM_NO_UNROLL
         for (uint32_t word = thread; word < Depth * turns * words; word += group.size()) {
             const uint32_t *first = (const uint32_t *)terms + (word / words * slicing.slices * words + word % words);
-            isomem_write_as((uint32_t *)sums + word, isomem_with_shortcut(how, [&](auto format) {
-                                return isomem_sum_words<decltype(format)>(first, slicing.slices, how.scale);
-                            }));
+            shmemx_sum_word<words>(how, (uint32_t *)sums + word, first, slicing.slices);
         }
         group.sync();
         shmemx_unrolled<Depth>([&](int d) { values[d] = sums[d * turns * SHMEMX_WARP + slicing.column_of(thread)]; });

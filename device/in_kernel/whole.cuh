@@ -8,6 +8,7 @@
 #include "../collectives/alltoallv.cuh"
 #include "../collectives/reduce_scatter.cuh"
 #include "../plan/choice.h"
+#include "../plan/exchange.h"
 #include "session.cuh"
 
 struct isomem_grid_buffers {
@@ -148,8 +149,9 @@ ISOMEM_DEVICE bool isomem_grid_alltoallv(shmemx_grid_t &grid, const char *name, 
     signature.src = isomem_exchange_signature(&exchange);
     signature.algorithm = SHMEMX_ALGORITHM_LAMPORT;
     return isomem_grid_whole(grid, name, signature, [&](shmemx_collective_t &call, auto begin) {
-        isomem_alltoallv<SHMEMX_ANY_WIDTH>(
-            call, exchange, isomem_load_relaxed_sys(&call.team.counters->exchanges), begin, [] {}, [] {});
+        // A kernel may make several, so the count must not come from the SM's cache.
+        const shmemx_table_t table = isomem_table_after(call, isomem_load_relaxed_sys(&call.team.counters->exchanges));
+        isomem_alltoallv<SHMEMX_ANY_WIDTH>(table, exchange, begin, [&] { isomem_meet_in_warp(call, begin, [] {}); });
     });
 }
 

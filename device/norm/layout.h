@@ -2,7 +2,7 @@
 #ifndef ISOMEM_DEVICE_NORM_LAYOUT_H
 #define ISOMEM_DEVICE_NORM_LAYOUT_H
 
-#include "../protocol/layout.h"
+#include "../collectives/sizes.h"
 #include "../protocol/scales.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* Which algorithm a collective takes, for launches by the host and for calls in the program's kernels. Packets save
  * the fences of bulk, and cost a copy and a reset. `direct` tells whether bulk would work on the buffers themselves. */
-#ifndef ISOMEM_DEVICE_COLLECTIVES_CHOICE_H
-#define ISOMEM_DEVICE_COLLECTIVES_CHOICE_H
+#ifndef ISOMEM_DEVICE_PLAN_CHOICE_H
+#define ISOMEM_DEVICE_PLAN_CHOICE_H
 
 #include "../base/team.h"
 

@@ -32,6 +32,14 @@ ISOMEM_DEVICE shmemx_b128_t shmemx_select(bool first, shmemx_b128_t a, shmemx_b1
     return isomem_select(first, a, b);
 }
 
+// Calls function(d) for each d below Count.
+template <int Count, class Function>
+ISOMEM_DEVICE void shmemx_unrolled(Function function) {
+    ISOMEM_UNROLL
+    for (int d = 0; d < Count; d++)
+        function(d);
+}
+
 // Groups of threads, each with rank(), size(), sync() and any(). A part is {its index below 15, its threads}.
 typedef isomem_block_group shmemx_block_t;
 typedef isomem_part_group shmemx_part_t;
@@ -67,7 +75,7 @@ ISOMEM_DEVICE T shmemx_load_acquire(const T *from) {
 }
 
 template <class T>
-ISOMEM_DEVICE void shmemx_store_relaxed(T *to, T value) {
+ISOMEM_DEVICE void shmemx_store_relaxed(T *to, decltype(T()) value) {
     isomem_store_relaxed_sys(to, value);
 }
 

@@ -15,6 +15,7 @@
 
 typedef isomem_deadline shmemx_deadline_t; // start it as {}
 
+// Each thread has its own. Programs may read `team`, and test `fault`.
 struct shmemx_collective_t {
     const shmemx_team_view_t &team;
     const isomem_signature &signature;
@@ -24,6 +25,12 @@ struct shmemx_collective_t {
     int fault;
 
     ISOMEM_DEVICE uint64_t number() const { return count >> ISOMEM_CALL_SHIFT; }
+
+    // Sixteen bytes that may always be read, so that a load which is not wanted needs no branch.
+    ISOMEM_DEVICE const shmemx_b128_t *spare() const { return (const shmemx_b128_t *)team.counters; }
+
+    // Ends this thread's part, after shmemx_reject_input.
+    ISOMEM_DEVICE void stop() { fault = ISOMEM_FAULT_NEIGHBOUR; }
 };
 
 // Takes the call's number, in a kernel that began after the team's previous call had ended. The load can be served by
@@ -119,6 +126,19 @@ ISOMEM_DEVICE void isomem_report_fault(shmemx_collective_t &call) {
     }
 }
 
+// Fails the team for input that only a kernel could find wrong. The message has the collective's name, the PE of the
+// rank at fault, and the numbers. Unless every PE finds the same, the peers' waits are ended.
+ISOMEM_DEVICE void shmemx_reject_input(const shmemx_team_view_t &team, const char *name, int rank,
+                                       const int64_t (&numbers)[4], bool found_by_all = false) {
+    if (!isomem_claim_report(team))
+        return;
+    isomem_report &report = team.page->report;
+    report.rank = rank;
+    report.values[0] = numbers[0], report.values[1] = numbers[1];
+    report.values[2] = numbers[2], report.values[3] = numbers[3];
+    isomem_post_report(team, ISOMEM_FAULT_INPUT, name, found_by_all);
+}
+
 // Synchronises a group, and stops all of its threads if one has failed.
 template <class Group>
 ISOMEM_DEVICE bool shmemx_all_well(shmemx_collective_t &call, Group group) {
@@ -209,6 +229,16 @@ ISOMEM_DEVICE bool isomem_meet_peers(shmemx_collective_t &call, bool posts, Begi
         begin();
     }
     return shmemx_all_well(call, block);
+}
+
+// The first warp of each block, while the others go ahead. It calls meanwhile() once the call has begun.
+template <class Begin, class Meanwhile>
+ISOMEM_DEVICE void isomem_meet_in_warp(shmemx_collective_t &call, Begin begin, Meanwhile meanwhile) {
+    const int lane = (int)(threadIdx.x % SHMEMX_WARP);
+    blockIdx.x == 0 ? isomem_post_signature(call, lane, begin) : begin();
+    meanwhile();
+    isomem_check_signatures<true>(call, lane);
+    isomem_report_fault(call); // at once: after a mismatch the other warps wait for data that never comes
 }
 
 #endif

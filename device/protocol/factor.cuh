@@ -4,12 +4,7 @@
 
 #include "../base/formats.cuh"
 #include "buffer.cuh"
-#include "reduction.h"
-
-struct shmemx_unscaled_t {
-    static constexpr bool SCALES = false;
-    ISOMEM_DEVICE shmemx_b128_t operator()(shmemx_b128_t value) const { return value; }
-};
+#include "ranks.cuh"
 
 // Out of line, since it has code for every type.
 ISOMEM_DEVICE_COLD shmemx_b128_t isomem_scale_vector(int dtype, uint64_t factor, shmemx_b128_t value) {

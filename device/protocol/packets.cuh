@@ -120,38 +120,19 @@ struct shmemx_wire_t {
         }
         each_peer([&](int k) { shmemx_store_relaxed(slot(k), {ISOMEM_SENTINEL, ISOMEM_SENTINEL}); });
     }
-};
 
-// Four bytes of data and a flag in each 8-byte packet: twice the bytes, and a time that no data can change.
-struct isomem_flag_wire {
-    static constexpr uint32_t SLOTS_PER_VECTOR = 2;
-    static constexpr uint64_t FLAG = 1ull << 32; // unlike the sentinel's high word
-    typedef shmemx_ranks_t<SHMEMX_ANY_WIDTH>::Batch Batch;
-    shmemx_collective_t &call;
-
-    ISOMEM_DEVICE shmemx_wire_t slots() const { return {call}; }
-    ISOMEM_DEVICE shmemx_ranks_t<SHMEMX_ANY_WIDTH> ranks() const { return slots().ranks(); }
-    // The high halves go in the second half of a row, which keeps a warp's accesses contiguous.
-    ISOMEM_DEVICE shmemx_place_t second(shmemx_place_t place) const { return place + call.team.packet_row / 2; }
-    static ISOMEM_DEVICE shmemx_b128_t pack(uint64_t half) { return {FLAG | (uint32_t)half, FLAG | half >> 32}; }
-    static ISOMEM_DEVICE uint64_t unpack(shmemx_b128_t packets) { return packets.high << 32 | (uint32_t)packets.low; }
-
-    template <class Value>
-    ISOMEM_DEVICE void send(int first, shmemx_place_t place, Value value_for) const {
-        slots().send(first, place, [&](int k) { return pack(value_for(k).low); });
-        slots().send(first, second(place), [&](int k) { return pack(value_for(k).high); });
-    }
-
-    ISOMEM_DEVICE void receive(int first, shmemx_place_t place, Batch &values) const {
-        ISOMEM_NO_UNROLL
-        for (int half = 0; half < 2; half++) {
-            Batch packets = {};
-            slots().receive(first, half ? second(place) : place, packets);
-            ranks().batch(first, [&](int rank, int k) {
-                if (rank != call.team.rank)
-                    values[k] = {values[k].high, unpack(packets[k])};
-            });
+    ISOMEM_DEVICE shmemx_b128_t receive_from(int sender, shmemx_place_t place) const {
+        shmemx_b128_t *slot = current(place.in) + (uint32_t)sender * call.team.packet_row;
+        shmemx_b128_t value;
+        uint32_t polls = 0;
+        while (isomem_has_sentinel(value = shmemx_load_relaxed(slot)) && ++polls < ISOMEM_POLLS_PER_CHECK) {
         }
+        if (__builtin_expect(isomem_has_sentinel(value), 0) && !call.fault) {
+            isomem_give_up(call, isomem_await_slot(call.team, slot), sender);
+            value = shmemx_load_relaxed(slot);
+        }
+        shmemx_store_relaxed(slot, {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
+        return value;
     }
 };
 

@@ -5,10 +5,10 @@
 #include "ranks.cuh"
 #include "tiles.cuh"
 
-// emit(i, the reduction of from[i]) for each i below `vectors`.
-template <int Width, class Emit>
+// emit(i, the reduction of each PE's scale(from[i])) for each i below `vectors`.
+template <int Width, class Emit, class Scale = shmemx_unscaled_t>
 ISOMEM_DEVICE void shmemx_pull_and_reduce(const shmemx_team_view_t &team, shmemx_warps_t warps, shmemx_reduction_t how,
-                                          const shmemx_b128_t *from, uint64_t vectors, Emit emit) {
+                                          const shmemx_b128_t *from, uint64_t vectors, Emit emit, Scale scale = {}) {
     const shmemx_ranks_t<Width> ranks = {team.size};
     // Tiles shrink until every warp has one.
     uint32_t tile = SHMEMX_WARP * (shmemx_ranks_t<Width>::ANY ? 4 : shmemx_ranks_t<Width>::DEPTH);
@@ -22,7 +22,7 @@ ISOMEM_DEVICE void shmemx_pull_and_reduce(const shmemx_team_view_t &team, shmemx
                 ranks.batch(
                     batch, [&](int rank, int k) { terms[k] = shmemx_load(shmemx_peer(team, from + first, rank) + c); });
             },
-            [&](uint32_t c, shmemx_b128_t result) { emit(first + c, result); });
+            [&](uint32_t c, shmemx_b128_t result) { emit(first + c, result); }, scale);
     });
 }
 

@@ -8,6 +8,12 @@
 #include "reduce.cuh"
 #include "sum.cuh"
 
+// Leaves a term as it is.
+struct shmemx_unscaled_t {
+    static constexpr bool SCALES = false;
+    ISOMEM_DEVICE shmemx_b128_t operator()(shmemx_b128_t value) const { return value; }
+};
+
 template <int Width>
 struct shmemx_ranks_t {
     int count;
@@ -64,19 +70,24 @@ struct shmemx_ranks_t {
     }
 
     // For each column c below `end`, from `begin` in steps of `stride`: emit(c, the reduction of what
-    // fetch(first, c, terms) gives for each batch).
-    template <int Depth, class Index, class Fetch, class Emit>
+    // fetch(first, c, terms) gives for each batch). Each term goes through scale() once all loads are under way.
+    template <int Depth, class Index, class Fetch, class Emit, class Scale = shmemx_unscaled_t>
     ISOMEM_DEVICE void reduce_columns(shmemx_reduction_t how, Index begin, Index end, Index stride, Fetch fetch,
-                                      Emit emit) const {
+                                      Emit emit, Scale scale = {}) const {
+        const auto scale_all = [&](Batch &terms) {
+            shmemx_unrolled<BATCH>([&](int k) { terms[k] = scale(terms[k]); });
+        };
         ISOMEM_NO_UNROLL
         for (Index column = begin; column < end; column += Depth * stride) {
             if constexpr (ANY) {
                 static_assert(Depth == 1, "a reduction of any kind is too long to repeat");
-                emit(column, reduce(how, [&](int first, Batch &terms) { fetch(first, column, terms); }));
+                emit(column,
+                     reduce(how, [&](int first, Batch &terms) { fetch(first, column, terms), scale_all(terms); }));
             } else {
                 Batch terms[Depth] = {};
                 deep<Depth>(column, end, stride, [&](Index c, int d) { fetch(0, c, terms[d]); });
-                deep<Depth>(column, end, stride, [&](Index c, int d) { emit(c, isomem_sum(how, terms[d], count)); });
+                deep<Depth>(column, end, stride,
+                            [&](Index c, int d) { scale_all(terms[d]), emit(c, isomem_sum(how, terms[d], count)); });
             }
         }
     }

@@ -13,6 +13,7 @@ struct isomem_reduction {
     uint8_t shortcut; /* the dtype where the result is an fp32 sum times `scale`, which has code of its own */
     float scale;
 };
+typedef struct isomem_reduction shmemx_reduction_t;
 
 /* What a PE multiplies its own elements by. */
 struct isomem_factor {
@@ -33,5 +34,13 @@ ISOMEM_ANYWHERE struct isomem_reduction isomem_describe_reduction(shmemx_dtype_t
         how.scale *= 0.5f;
     return how;
 }
+
+/* The library's reduction among so many PEs. dtype and op must be valid. */
+ISOMEM_ANYWHERE shmemx_reduction_t shmemx_reduction(shmemx_dtype_t dtype, shmemx_op_t op, int npes) {
+    return isomem_describe_reduction(dtype, op, 0, npes);
+}
+
+/* Whether it may be used with a width of 2, 4 or 8. */
+ISOMEM_ANYWHERE int shmemx_has_shortcut(shmemx_reduction_t how) { return how.shortcut != ISOMEM_NO_SHORTCUT; }
 
 #endif

@@ -3,7 +3,15 @@
 #define ISOMEM_DEVICE_PROTOCOL_SLOTS_CUH
 
 #include "packets.cuh"
-#include "slices.cuh"
+
+// The vectors that a thread has in flight together: from `first` on, `step` apart, and below `end`. Loads under
+// conditions would queue, so an entry past the end stands for the last vector again.
+struct shmemx_batch_t {
+    uint32_t first, step, end;
+
+    ISOMEM_DEVICE bool has(int d) const { return first + d * step < end; }
+    ISOMEM_DEVICE uint32_t at(int d) const { return has(d) ? first + d * step : end - 1; }
+};
 
 // In this PE's packet area: what `sender` writes to at `place` during the call.
 ISOMEM_DEVICE shmemx_b128_t *isomem_slot_of(const shmemx_collective_t &call, uint32_t sender, uint32_t place) {

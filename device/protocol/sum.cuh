@@ -6,8 +6,6 @@
 #include "access.cuh"
 #include "reduction.h"
 
-typedef isomem_reduction shmemx_reduction_t;
-
 ISOMEM_DEVICE shmemx_reduction_t isomem_plain_sum(uint8_t dtype) { return {dtype, SHMEMX_SUM, 0, dtype, 1.0f}; }
 
 // Calls function(the format of a reduction's shortcut).
@@ -76,6 +74,45 @@ ISOMEM_DEVICE shmemx_b128_t isomem_sum(shmemx_reduction_t how, const shmemx_b128
     if (how.shortcut == SHMEMX_FLOAT16)
         return isomem_sum_pairs<isomem_f16>(terms, npes, how.scale);
     return isomem_sum_floats(terms, npes, how.scale);
+}
+
+// Each value becomes its sum with the other of two PEs' terms. Not for an average.
+template <int Depth>
+ISOMEM_DEVICE void shmemx_sum_two(shmemx_reduction_t how, shmemx_b128_t (&values)[Depth],
+                                  const shmemx_b128_t (&theirs)[Depth]) {
+    isomem_with_shortcut(how, [&](auto format) {
+        typedef decltype(format) Format;
+        shmemx_unrolled<Depth>([&](int d) { values[d] = isomem_add_vectors<Format>(values[d], theirs[d]); });
+    });
+}
+
+template <class Format, uint32_t Apart>
+ISOMEM_DEVICE uint32_t isomem_sum_words(const uint32_t *terms, uint32_t npes, float scale) {
+    constexpr uint32_t batch = 4;
+    constexpr bool has_pairs = sizeof(typename Format::Stored) == 2;
+    float low = -0.0f, high = -0.0f;
+    ISOMEM_NO_UNROLL
+    for (uint32_t first = 0; first < npes; first += batch)
+        shmemx_unrolled<batch>([&](int k) {
+            const uint32_t word =
+                first + k < npes ? isomem_read_as<uint32_t>(terms + (first + k) * Apart) : isomem_minus_zeros<Format>();
+            if constexpr (has_pairs)
+                low = isomem_add(low, Format::widen_low(word)), high = isomem_add(high, Format::widen_high(word));
+            else
+                low = isomem_add(low, isomem_bit_cast<float>(word));
+        });
+    if constexpr (has_pairs)
+        return Format::round_pair(isomem_multiply(low, scale), isomem_multiply(high, scale));
+    else
+        return isomem_bit_cast<uint32_t>(isomem_multiply(low, scale)); // the GPU's arithmetic makes only the one NaN
+}
+
+// Four bytes of a sum of any number of terms, which lie in rank order and Apart words apart, as in shared memory.
+template <uint32_t Apart>
+ISOMEM_DEVICE void shmemx_sum_word(shmemx_reduction_t how, uint32_t *sum, const uint32_t *terms, uint32_t npes) {
+    isomem_write_as(sum, isomem_with_shortcut(how, [&](auto format) {
+                        return isomem_sum_words<decltype(format), Apart>(terms, npes, how.scale);
+                    }));
 }
 
 #endif

@@ -8,24 +8,18 @@
 #define INVALID SHMEMX_ERROR_INVALID_ARGUMENT
 
 static const struct kind {
-    enum isomem_collective collective;
     const char *count; /* its name as an argument */
     bool reduces, src_has_parts, dest_has_parts;
     int (*on_host)(const struct isomem_request *request);
     int (*on_gpu)(const struct isomem_request *request, shmemx_algorithm_t *ran);
 } kinds[] = {
-    [SHMEMX_CALL_ALLREDUCE] = {ISOMEM_COLLECTIVE_ALLREDUCE, "nelems", true, false, false, isomem_host_allreduce,
-                               isomem_gpu_allreduce},
-    [SHMEMX_CALL_REDUCE_SCATTER] = {ISOMEM_COLLECTIVE_REDUCE_SCATTER, "nelems_per_pe", true, true, false,
-                                    isomem_host_reduce_scatter, isomem_gpu_reduce_scatter},
-    [SHMEMX_CALL_ALLGATHER] = {ISOMEM_COLLECTIVE_ALLGATHER, "bytes_per_pe", false, false, true, isomem_host_allgather,
-                               isomem_gpu_allgather},
-    [SHMEMX_CALL_BROADCAST] = {ISOMEM_COLLECTIVE_BROADCAST, "bytes", false, false, false, isomem_host_broadcast,
-                               isomem_gpu_broadcast},
-    [SHMEMX_CALL_REDUCE] = {ISOMEM_COLLECTIVE_REDUCE, "nelems", true, false, false, isomem_host_reduce,
-                            isomem_gpu_reduce},
-    [SHMEMX_CALL_ALLTOALL] = {ISOMEM_COLLECTIVE_ALLTOALL, "bytes_per_pe", false, true, true, isomem_host_alltoall,
-                              isomem_gpu_alltoall},
+    [SHMEMX_CALL_ALLREDUCE] = {"nelems", true, false, false, isomem_host_allreduce, isomem_gpu_allreduce},
+    [SHMEMX_CALL_REDUCE_SCATTER] = {"nelems_per_pe", true, true, false, isomem_host_reduce_scatter,
+                                    isomem_gpu_reduce_scatter},
+    [SHMEMX_CALL_ALLGATHER] = {"bytes_per_pe", false, false, true, isomem_host_allgather, isomem_gpu_allgather},
+    [SHMEMX_CALL_BROADCAST] = {"bytes", false, false, false, isomem_host_broadcast, isomem_gpu_broadcast},
+    [SHMEMX_CALL_REDUCE] = {"nelems", true, false, false, isomem_host_reduce, isomem_gpu_reduce},
+    [SHMEMX_CALL_ALLTOALL] = {"bytes_per_pe", false, true, true, isomem_host_alltoall, isomem_gpu_alltoall},
 };
 
 /* A PE that is not the root has only one buffer. */
@@ -129,7 +123,7 @@ static int check_member(struct isomem_grouped_request *checked, shmem_team_t tea
     else if (!shmemx_dtype_size(call->dtype))
         code = isomem_fail(INVALID, group, "dtype is %d, which is no type", (int)call->dtype);
     else if (!(code = check(&checked->request, group, team, call, stream)))
-        checked->collective = kinds[call->kind].collective, checked->has_options = call->options;
+        checked->kind = call->kind, checked->has_options = call->options;
     const char *cause = code ? strstr(shmemx_last_error(), group) : NULL;
     return cause ? isomem_fail(code, group, "in calls[%zu]%s", index, cause + strlen(group)) : code;
 }

@@ -66,7 +66,7 @@ int isomem_host_broadcast(const struct isomem_request *request);
 int isomem_host_reduce(const struct isomem_request *request);
 
 struct isomem_grouped_request {
-    enum isomem_collective collective;
+    shmemx_call_kind_t kind;
     bool has_options;
     struct isomem_request request;
 };

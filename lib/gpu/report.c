@@ -7,6 +7,7 @@
 #include "team/signature.h"
 #include <inttypes.h>
 #include <shmem.h>
+#include <string.h>
 
 int (*isomem_input_raisers[ISOMEM_COLLECTIVE_COUNT])(struct isomem_team *team, const struct isomem_report *report);
 
@@ -212,8 +213,27 @@ static int describe(struct isomem_text *text, const struct isomem_team *team, co
     }
 }
 
+/* For shmemx_reject_input, which gives only a name. One of the library's collectives has words for the numbers. */
+static void raise_rejection(struct isomem_team *team, const struct isomem_report *report) {
+    for (int collective = 0; collective < ISOMEM_COLLECTIVE_COUNT; collective++) {
+        const struct isomem_signature signature = {.collective = (uint8_t)collective};
+        if (isomem_input_raisers[collective] && strcmp(report->call, isomem_collective_name(&signature)) == 0) {
+            isomem_input_raisers[collective](team, report);
+            return;
+        }
+    }
+    const uint64_t *numbers = report->values;
+    isomem_team_raise(team, SHMEMX_ERROR_INVALID_ARGUMENT, report->call,
+                      "its kernel rejects the input of PE %d on team %s: %" PRId64 ", %" PRId64 ", %" PRId64
+                      ", %" PRId64,
+                      pe_of(team, report->rank), team->name, (int64_t)numbers[0], (int64_t)numbers[1],
+                      (int64_t)numbers[2], (int64_t)numbers[3]);
+}
+
 bool isomem_raise_report(struct isomem_team *team, const struct isomem_report *report, bool may_wait) {
-    if (report->fault >= ISOMEM_FAULT_INPUT) {
+    if (report->fault == ISOMEM_FAULT_INPUT)
+        return raise_rejection(team, report), true;
+    if (report->fault > ISOMEM_FAULT_INPUT) {
         isomem_input_raisers[report->fault - ISOMEM_FAULT_INPUT](team, report);
         return true;
     }

@@ -1,10 +1,13 @@
 #include "signature.h"
 
+#include "core/arithmetic.h"
 #include "core/names.h"
 #include "team.h"
 #include <inttypes.h>
-#include <shmem/collectives.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Those from AS_BUFFER on count only on the GPU. A setting of 0, and a choice with no text, are not printed. */
@@ -43,8 +46,94 @@ static const struct row {
     const struct field *fields;
 } table[] = {{"an unknown call", (const struct field[]){{0}}}, ISOMEM_COLLECTIVES(ROW)};
 
+enum { ARGUMENTS = 3, LAUNCH_FIELDS = 4 };
+
+/* The rows of the program's own collectives. They are only ever added, so readers need no lock. */
+static struct added_row {
+    struct added_row *next;
+    uint16_t digest;
+    struct words {
+        char name[56], labels[ARGUMENTS][24];
+        uint8_t kinds[ARGUMENTS];
+    } words;
+    struct field fields[ARGUMENTS + LAUNCH_FIELDS + 1];
+    struct row row;
+} * _Atomic added_rows;
+
+static struct added_row *find_added(uint16_t digest) {
+    struct added_row *added = atomic_load(&added_rows);
+    while (added && added->digest != digest)
+        added = added->next;
+    return added;
+}
+
+static struct added_row *add_row(uint16_t digest, const struct words *words) {
+    static const struct field launch[LAUNCH_FIELDS] = {LAUNCH};
+    struct added_row *added = calloc(1, sizeof *added);
+    if (!added)
+        return NULL;
+    added->next = atomic_load(&added_rows), added->digest = digest, added->words = *words;
+    added->row = (struct row){added->words.name, added->fields};
+    struct field *field = added->fields;
+    for (int i = 0; i < ARGUMENTS; i++) {
+        const char *label = added->words.labels[i];
+        const struct field by_kind[] = {[ISOMEM_INTEGER_ARGUMENT] = BITS(label, count, 64 * i, 64),
+                                        [ISOMEM_FLOAT_ARGUMENT] = FLOAT(label, count, 64 * i),
+                                        [ISOMEM_SYMMETRIC_ARGUMENT] = FIELD(label, count, 64 * i, 64, AS_BUFFER, NULL)};
+        if (label[0])
+            *field++ = by_kind[words->kinds[i]];
+    }
+    memcpy(field, launch, sizeof launch);
+    atomic_store(&added_rows, added);
+    return added;
+}
+
+static int copy_word(const char *call, const char *what, char *to, size_t room, const char *from) {
+    if (!from || !from[0] || strlen(from) >= room)
+        return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, call, "%s is \"%.80s\", allowed 1..%zu characters", what,
+                           from ? from : "", room - 1);
+    memcpy(to, from, strlen(from) + 1);
+    return SHMEMX_SUCCESS;
+}
+
+int isomem_name_collective(const char *call, const shmemx_signature_t *given, struct isomem_signature *signature) {
+    static pthread_mutex_t adding = PTHREAD_MUTEX_INITIALIZER;
+    struct words words = {{0}, {{0}}, {0}};
+    int code = copy_word(call, "signature->name", words.name, sizeof words.name, given->name);
+    for (int i = 0; i < ARGUMENTS && !code; i++) {
+        const shmemx_argument_t *argument = &given->arguments[i];
+        if ((unsigned)argument->kind > ISOMEM_SYMMETRIC_ARGUMENT)
+            return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, call,
+                               "signature->arguments[%d] is neither zero nor made by a shmemx_ call", i);
+        words.kinds[i] = (uint8_t)argument->kind;
+        if (argument->label || argument->kind || argument->integer)
+            code = copy_word(call, "an argument's label", words.labels[i], sizeof *words.labels, argument->label);
+    }
+    if (code)
+        return code;
+    const uint16_t digest = (uint16_t)(isomem_hash(&words, sizeof words) >> 32);
+    pthread_mutex_lock(&adding);
+    const struct added_row *added = find_added(digest);
+    added = added ? added : add_row(digest, &words);
+    pthread_mutex_unlock(&adding);
+    if (!added)
+        return isomem_out_of_memory(call);
+    if (memcmp(&added->words, &words, sizeof words) != 0)
+        return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, call,
+                           "PEs could not tell %s from %s, whose digest is the same; change a name or a label",
+                           words.name, added->words.name);
+    *signature = (struct isomem_signature){
+        .collective = ISOMEM_COLLECTIVE_OF_PROGRAM, .dtype = (uint8_t)digest, .op = (uint8_t)(digest >> 8)};
+    return SHMEMX_SUCCESS;
+}
+
 /* A signature may come from another process, and hold any bytes. */
 static const struct row *row_of(const struct isomem_signature *signature) {
+    const struct added_row *added = signature->collective == ISOMEM_COLLECTIVE_OF_PROGRAM
+                                        ? find_added((uint16_t)(signature->op << 8 | signature->dtype))
+                                        : NULL;
+    if (added)
+        return &added->row;
     return &table[signature->collective < ISOMEM_COLLECTIVE_COUNT ? signature->collective : 0];
 }
 
@@ -99,7 +188,8 @@ void isomem_add_call(struct isomem_text *text, const char *call, const struct is
     const char *separator = "";
     const char *name = on_host ? call : isomem_collective_name(signature);
     /* The standard's collectives have a grid only when the host launches them. */
-    isomem_add_text(text, "%.55s%s(", name, signature->blocks && !strstr(name, "shmemx_") ? "_on_stream" : "");
+    const bool is_standard = signature->collective != ISOMEM_COLLECTIVE_OF_PROGRAM && !strstr(name, "shmemx_");
+    isomem_add_text(text, "%.55s%s(", name, signature->blocks && is_standard ? "_on_stream" : "");
     for (const struct field *field = row_of(signature)->fields; field->label; field++) {
         struct isomem_text value = {{0}, 0};
         if (!on_host || field->format < AS_BUFFER)
@@ -116,7 +206,7 @@ void isomem_add_mismatch(struct isomem_text *text, struct isomem_signer one, str
     isomem_add_call(&second, other.call, other.signature);
     const char *separator = ", in ";
     for (const struct field *field = row_of(one.signature)->fields; field->label; field++)
-        if (one.signature->collective == other.signature->collective &&
+        if (row_of(one.signature) == row_of(other.signature) &&
             value_of(one.signature, field) != value_of(other.signature, field))
             isomem_add_text(text, "%s%s", separator, field->label), separator = " and ";
     const bool look_alike = strcmp(first.at, second.at) == 0;

@@ -2,7 +2,12 @@
 #pragma once
 #include "core/error.h"
 #include "device/base/calls.h"
+#include <shmem/protocol.h>
 #include <stdbool.h>
+
+/* Starts the signature of one of the program's own collectives, and keeps its name and labels for messages. Its
+ * arguments go in count, src and dest. */
+int isomem_name_collective(const char *call, const shmemx_signature_t *given, struct isomem_signature *signature);
 
 const char *isomem_collective_name(const struct isomem_signature *signature);
 

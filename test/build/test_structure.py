@@ -13,7 +13,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 
 # What the library and users' kernels share. A version that has been released keeps its line.
 ABI_DIGESTS = {2: "7609ed80ccf8621b"}
-ABI_HEADERS = ["base/*.h", "remote/*.h", "collectives/exchange.h"]
+ABI_HEADERS = ["base/*.h", "remote/*.h", "protocol/launch.h", "collectives/exchange.h"]
 
 
 def abi_of(root):
@@ -28,12 +28,18 @@ def abi_of(root):
 class Structure(unittest.TestCase):
     def copy_with(self, file, old, new):
         root = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        for top in "lib", "device":
+        for top in "lib", "device", "docs":
             shutil.copytree(SOURCE / top, root / top)
         text = (root / file).read_text()
         self.assertIn(old, text)
         (root / file).write_text(text.replace(old, new, 1))
         return root
+
+    def complaint_about(self, root):
+        command = [sys.executable, SOURCE / "tools/check_layers.py", root]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(result.returncode, 1)
+        return result.stderr
 
     def test_the_abi_changes_only_with_its_version(self):
         version, digest = abi_of(SOURCE)
@@ -57,10 +63,20 @@ class Structure(unittest.TestCase):
         ]:
             with self.subTest(file):
                 root = self.copy_with(file, "#include", f'#include "{name}"\n#include')
-                command = [sys.executable, SOURCE / "tools/check_layers.py", root]
-                result = subprocess.run(command, capture_output=True, text=True, check=False)
-                self.assertRegex(result.stderr, f"^{file} includes .* later layer\n$")
-                self.assertEqual(result.returncode, 1)
+                self.assertRegex(self.complaint_about(root), f"^{file} includes .* later layer\n$")
+
+    def test_an_algorithm_may_use_nothing_private(self):
+        file = "device/collectives/allgather.cuh"
+        for old, new, complaint in [
+            ("<shmemx_protocol.cuh>", '"../protocol/call.cuh"', "includes ../protocol/call.cuh"),
+            ("shmemx_peer(", "isomem_peer(", "names isomem_peer"),
+            ("shmemx_peer(", "shmemx_secret(", "names shmemx_secret"),
+            ("team.bulk", "team.packets", "names packets"),
+            ("call.fault", "call.count", "names call.count"),
+        ]:
+            with self.subTest(new):
+                root = self.copy_with(file, old, new)
+                self.assertEqual(self.complaint_about(root), f"{file} {complaint}, which is private\n")
 
 
 if __name__ == "__main__":

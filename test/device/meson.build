@@ -1,6 +1,6 @@
 # One program, built twice: for the shim, and by nvcc for a GPU. docs/testing.md describes its cases.
 device_case_sources = files(
-  'in_kernel_cases.cpp',
+  'in_kernel_cases.cpp', 'protocol_cases.cpp',
   'main.cpp', 'session.cpp', 'reference.cpp', 'runner.cpp',
   'allreduce_values.cpp', 'allreduce_shapes.cpp', 'allreduce_sequences.cpp', 'transfer_cases.cpp', 'ordering_cases.cpp',
   'exchanger.cpp', 'exchange_shapes.cpp', 'exchange_sequences.cpp', 'exchange_failures.cpp',
@@ -14,7 +14,7 @@ device_case_sources = files(
   'shareable_cases.cpp',
   'fabric_cases.cpp', 'nvls_cases.cpp',
 )
-device_kernel_names = ['stripes', 'in_kernel', 'patterns', 'transfers', 'ordering', 'bad_calls', 'api_arrays', 'api_words']
+device_kernel_names = ['stripes', 'in_kernel', 'own_collective', 'patterns', 'transfers', 'ordering', 'bad_calls', 'api_arrays', 'api_words']
 
 device_shim_sources = []
 foreach name : device_kernel_names
@@ -68,6 +68,7 @@ foreach job : [
   ['core', [7, 6, 5, 4], device_core, {'SMS': '2'}],
   ['many', [9], device_core + ['allreduce/types_and_operations', 'allreduce/teams'], {'SMS': '2'}],
   ['in-kernel', [8, 3, 2, 1], ['in_kernel'], {}],
+  ['protocol', [9, 3, 1], ['protocol'], {}],
   ['exchanges', [3, 2, 1], device_exchanges, {}],
   ['exchanges-wide', [8], device_exchange_core + [
     'allgather/every_bit_pattern_is_data', 'reduce_scatter/types_and_operations', 'alltoallv/teams', 'alltoallv/bad_numbers',
@@ -126,7 +127,7 @@ foreach job : [
   ['failures', [4], ['failures'], {'SMS': '8'}],
   ['tuning', [4], ['tuning'], {'SMS': '2'}],
   ['driver', [2], ['driver'], {}],
-  ['built-for-sm80', [2], ['driver/code_for_an_older_gpu'], {'PTX': '90/80'}],
+  ['built-for-sm80', [2], ['protocol/in_turn_with_the_librarys_calls', 'driver/code_for_an_older_gpu'], {'PTX': '90/80'}],
   ['one-gpu', [3], device_smoke, {'GPUS': '1', 'SMS': '6'}],
   ['own-gpu-only', [3], device_smoke, {'VISIBLE': '0/1/2', 'MPS': '0'}],
   ['reordered-gpus', [3], device_smoke, {'VISIBLE': '0,1,2/2,1,0/1,2,0', 'MPS': '0'}],
@@ -195,7 +196,7 @@ device_remote_core = device_exchange_core + ['allreduce/odd_counts', 'allreduce/
 # PEs, the pretend machine of each, cases, the simulated GPUs
 foreach job : have_ucx ? [
   [3, '001', [
-    'machines', 'primitives', 'api', 'api_types/atomics', 'moe', 'gemm/known_shapes', 'gemm/empty_dimensions',
+    'machines', 'protocol/across_machines', 'primitives', 'api', 'api_types/atomics', 'moe', 'gemm/known_shapes', 'gemm/empty_dimensions',
     'allreduce/same_bits_on_the_host', 'sharded_gemm/known_shapes', 'sharded_gemm/mismatched_shapes', 'norm/random_shapes',
     'norm/longest_rows', 'norm/mismatches', 'messages', 'message_failures', 'rooted', 'alone',
   ], {}],

@@ -21,7 +21,7 @@ SHIM = {"ISOMEM_SHIM_SLOW_STORE_MS": "20/0/0", "ISOMEM_MPS": "0"}
 
 # name: the file, its text, what replaces that, the target to rebuild, and the cases that must notice
 REMOVALS = {
-    "channel-fence": ("protocol/channel.cuh", "isomem_fence_release_sys();", "{}", DRIVER, ALLREDUCE),
+    "channel-fence": ("protocol/channel.cuh", "shmemx_fence_release();", "{}", DRIVER, ALLREDUCE),
     "grid-fence": ("protocol/grid.cuh", "isomem_fence_gpu();", "{}", DRIVER, EXCHANGES),
     "packet-rotation": ("protocol/packets.cuh", "call.number() % 2", "0", DRIVER, ALLREDUCE),
     "staging-rotation": ("collectives/allreduce_bulk.cuh", "step % 2", "step % 1", DRIVER, ALLREDUCE),

@@ -1,4 +1,5 @@
 // Every module holds every kernel that was compiled for the CPU and registered; its image is ignored.
+#include "cuda_runtime.h"
 #include "knobs.h"
 #include "memory.h"
 #include "shim_control.h"
@@ -11,6 +12,7 @@
 struct CUmod_st {};
 struct CUfunc_st : shim::NamedKernel {
     unsigned shared_limit = 48 << 10;
+    shim::Symbol symbol = {}; // of a program's kernel, which has no `run`
 };
 
 using namespace shim;
@@ -20,6 +22,7 @@ namespace {
 struct Catalogue {
     std::mutex mutex;
     std::map<std::string, CUfunc_st> kernels;
+    std::map<void *, CUfunc_st> of_program;
     std::set<CUmodule> modules;
 };
 
@@ -49,6 +52,16 @@ long shim::launches_in_remote_domain() { return remote_launches; }
 bool shim::register_kernel(const NamedKernel &kernel) noexcept {
     const std::lock_guard<std::mutex> lock(catalogue().mutex);
     return catalogue().kernels.emplace(kernel.name, CUfunc_st{kernel}).second;
+}
+
+cudaError_t cudaGetFuncBySymbol(cudaFunction_t *function, Symbol symbol) {
+    if (!symbol.address)
+        return cudaErrorInvalidValue;
+    const std::lock_guard<std::mutex> lock(catalogue().mutex);
+    CUfunc_st fresh{{"a kernel of the program", 1024, symbol.argument_bytes, nullptr}};
+    fresh.symbol = symbol;
+    *function = &catalogue().of_program.emplace(symbol.address, fresh).first->second;
+    return cudaSuccess;
 }
 
 int cuModuleLoadData(CUmodule *module, const void *) {
@@ -132,7 +145,9 @@ int cuLaunchKernelEx(const cu_launch *launch, cu_function function, void **argum
             " may start early, but code for sm_80 does not wait for the kernel before it");
     std::vector<ArgumentPiece> argument(function->argument_bytes / sizeof(ArgumentPiece) + 1);
     std::memcpy(argument.data(), arguments[0], function->argument_bytes);
-    auto body = [run = function->run, argument = std::move(argument)] { run(argument.data()); };
+    auto body = [run = function->run, symbol = function->symbol, argument = std::move(argument)] {
+        run ? run(argument.data()) : symbol.run(symbol.address, argument.data());
+    };
     return enqueue_kernel(launch->stream,
                           {function->name, grid, block, launch->shared_bytes, std::move(body), overlaps, true});
 }

@@ -1,6 +1,6 @@
 # The examples' and the benchmark's CUDA code also runs on the shim.
 on_shim = {}
-foreach source : ['examples/allreduce.cu', 'examples/alltoallv.cu', 'examples/moe_layer.cu', 'examples/nvshmem_ring.cu', 'examples/put_signal.cu', 'tools/bench/kernels.cu', 'tools/bench/gpu.cpp']
+foreach source : ['examples/allreduce.cu', 'examples/alltoallv.cu', 'examples/clipped_sum.cu', 'examples/moe_layer.cu', 'examples/nvshmem_ring.cu', 'examples/put_signal.cu', 'tools/bench/kernels.cu', 'tools/bench/gpu.cpp']
   on_shim += {fs.stem(source): configure_file(
     input: ['for_shim.py', '../..' / source],
     output: fs.stem(source) + '_on_shim.cpp',
@@ -9,8 +9,8 @@ foreach source : ['examples/allreduce.cu', 'examples/alltoallv.cu', 'examples/mo
   )}
 endforeach
 
-foreach name : ['allreduce', 'alltoallv', 'moe_layer', 'nvshmem_ring', 'put_signal']
-  program = executable(name + '-on-shim', on_shim[name], dependencies: [isomem_nvshmem_dep, shim_dep], include_directories: '.', kwargs: shim_code)
+foreach name : ['allreduce', 'alltoallv', 'clipped_sum', 'moe_layer', 'nvshmem_ring', 'put_signal']
+  program = executable(name + '-on-shim', on_shim[name], dependencies: [isomem_nvshmem_dep, shim_dep], include_directories: ['.', '../../examples'], kwargs: shim_code)
   pe_tests += {'name': 'example-@0@-on-shim'.format(name), 'suite': 'shim', 'program': program}
 endforeach
 

@@ -6,7 +6,7 @@
 
 #define SHIM_LAUNCHER(kernel, ...)                                                                                     \
     shim_launcher(                                                                                                     \
-        #kernel, [](auto... arguments) { kernel(arguments...); }, __VA_ARGS__)
+        #kernel, [=](auto... arguments) { kernel(arguments...); }, __VA_ARGS__)
 
 template <class Kernel>
 auto shim_launcher(const char *name, Kernel kernel, dim3 grid, dim3 block, size_t shared_bytes = 0,

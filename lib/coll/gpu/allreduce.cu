@@ -4,6 +4,7 @@
 #include "device/collectives/allreduce_packets.cuh"
 #include "device/collectives/allreduce_short.cuh"
 #include "device/collectives/allreduce_spread.cuh"
+#include "device/collectives/flag_wire.cuh"
 #include "gpu/launch/launch.cuh"
 
 typedef isomem_allreduce_arguments Arguments;

@@ -1,4 +1,5 @@
 /* Chooses the algorithm and grid of the collectives that take one hop: allgather, reduce-scatter and alltoallv. */
+#include "device/plan/exchange.h"
 #include "device/plan/choice.h"
 #include "gpu/feature.h"
 #include "gpu/status.h"

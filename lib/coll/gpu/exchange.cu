@@ -44,18 +44,9 @@ ISOMEM_DEVICE void reduce_scatter_staged(const Arguments &a) {
 
 template <int Width>
 ISOMEM_DEVICE void alltoallv(const isomem_alltoallv_arguments &a) {
-    isomem_run_call(a.launch, [&](shmemx_collective_t &call, auto begin) {
-        const isomem_vector barriers_and_exchanges =
-            isomem_load_cached((const isomem_vector *)&call.team.counters->barriers);
-        const auto meet = [&] {
-            isomem_show_grid_runs(call);
-            if (gridDim.x > 1)
-                isomem_overlap_when_grids_run(a.launch, call);
-        };
-        isomem_alltoallv<Width>(call, a.exchange, barriers_and_exchanges.high, begin, meet,
-                                [&] { isomem_allow_overlap(a.launch); });
+    shmemx_run_mixed(a.launch, [&](shmemx_collective_t &call, auto begin, auto meet) {
+        isomem_alltoallv<Width>(shmemx_open_table(call), a.exchange, begin, meet);
     });
-    isomem_end_kernel(a.launch);
 }
 
 ISOMEM_KERNEL_BY_WIDTH(isomem_kernel_alltoallv, isomem_alltoallv_arguments, alltoallv)

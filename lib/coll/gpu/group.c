@@ -13,7 +13,7 @@ size_t isomem_gpu_count_grouped(const struct isomem_grouped_request *requests, s
     size_t room = isomem_smaller(team->gpu->view.packet_row, profile->grouped[1] / 16), taken = 0;
     for (; taken < count && taken < ISOMEM_MOST_GROUPED && !isomem_gpu_spans(team); taken++) {
         const struct isomem_request *request = &requests[taken].request;
-        if (requests[taken].has_options || requests[taken].collective == ISOMEM_COLLECTIVE_ALLTOALL ||
+        if (requests[taken].has_options || requests[taken].kind == SHMEMX_CALL_ALLTOALL ||
             request->bytes > profile->grouped[0] || columns_of(request) > room)
             break;
         room -= columns_of(request);
@@ -29,8 +29,8 @@ int isomem_gpu_group(const char *call, const struct isomem_grouped_request *requ
     uint32_t columns = 0;
     for (size_t i = 0; i < count; i++) {
         const struct isomem_request *request = &requests[i].request;
-        const uint64_t fields[] = {signature.src, requests[i].collective, request->bytes, request->dtype,
-                                   request->op,   (uint64_t)request->root};
+        const uint64_t fields[] = {signature.src,  requests[i].kind, request->bytes,
+                                   request->dtype, request->op,      (uint64_t)request->root};
         signature.src = isomem_hash(fields, sizeof fields) >> 1;
         signature.dest = whole.bytes += request->bytes;
         arguments.calls[i] = (struct isomem_grouped_call){
@@ -39,7 +39,7 @@ int isomem_gpu_group(const char *call, const struct isomem_grouped_request *requ
             (uint32_t)request->bytes,
             columns += columns_of(request),
             isomem_describe_reduction(request->dtype, request->op, false, whole.team->size),
-            (uint8_t)requests[i].collective,
+            (uint8_t)requests[i].kind,
             (uint8_t)request->root};
     }
     struct isomem_plan plan;

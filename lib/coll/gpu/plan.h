@@ -2,7 +2,7 @@
 #pragma once
 #include "arguments.h"
 #include "coll/request.h"
-#include "device/protocol/layout.h"
+#include "device/collectives/sizes.h"
 #include "device/remote/queue.h"
 #include "gpu/launch/enqueue.h"
 

@@ -3,6 +3,7 @@
 #include "device/collectives/allreduce_bulk.cuh"
 #include "device/collectives/reduce.cuh"
 #include "device/collectives/reduce_scatter.cuh"
+#include "device/protocol/factor.cuh"
 #include "gpu/launch/launch.cuh"
 
 template <int Width>

@@ -152,8 +152,9 @@ static int launch_on_branch(const char *call, struct isomem_gpu_team *gpu, uint6
 int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stream, cu_function kernel,
                    struct isomem_launch *launch, const void *arguments) {
     struct isomem_gpu_team *gpu = team->gpu;
-    struct isomem_grid grid = {launch->signature.blocks, launch->signature.threads, gpu->starts_early,
-                               launch->cluster,          launch->shared_bytes,      false};
+    struct isomem_grid grid = {
+        launch->signature.blocks, launch->signature.threads, gpu->starts_early && !launch->starts_late,
+        launch->cluster,          launch->shared_bytes,      false};
     const struct isomem_grid one_warp = {.blocks = 1, .threads = WARP, .early = grid.early};
     struct isomem_place_of_call place;
     cu_context previous = isomem_device_enter();

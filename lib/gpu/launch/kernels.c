@@ -39,14 +39,22 @@ static int load_module(const char *call, const char *image, CUmodule *module) {
     return isomem_driver_result(call, "cuModuleLoadData", result);
 }
 
+int isomem_kernel_awaits_previous(const char *call, cu_function kernel, bool *awaits) {
+    int ptx = 0;
+    const int code = ISOMEM_CUDA(call, cuFuncGetAttribute, &ptx, CU_FUNCTION_PTX_VERSION, kernel);
+    *awaits = ptx >= FIRST_PTX_WITH_EARLY_START;
+    return code;
+}
+
 static int find(const char *call, const struct isomem_kernel *kernel, int index) {
     char symbol[96];
     (void)snprintf(symbol, sizeof symbol, kernel->count == 1 ? "%s" : "%s_%d", kernel->symbol, index ? 1 << index : 0);
     CUmodule module = NULL;
-    int ptx = 0, code = load_module(call, kernel->image, &module);
+    bool awaits = false;
+    int code = load_module(call, kernel->image, &module);
     if (!code && !(code = ISOMEM_CUDA(call, cuModuleGetFunction, &kernel->functions[index], module, symbol)))
-        code = ISOMEM_CUDA(call, cuFuncGetAttribute, &ptx, CU_FUNCTION_PTX_VERSION, kernel->functions[index]);
-    isomem_kernels_await_previous &= ptx >= FIRST_PTX_WITH_EARLY_START;
+        code = isomem_kernel_awaits_previous(call, kernel->functions[index], &awaits);
+    isomem_kernels_await_previous &= awaits;
     return code;
 }
 

@@ -38,6 +38,7 @@ int isomem_kernels_load(const char *call, uint64_t context_id);
 /* Whether each kernel waits for the stream's previous one itself, and so may start early. A GPU may run code that was
  * compiled for an older one, so this comes from the code that was loaded. */
 extern bool isomem_kernels_await_previous;
+int isomem_kernel_awaits_previous(const char *call, cu_function kernel, bool *awaits);
 
 static inline cu_function isomem_kernel_of_width(const cu_function *kernels, int width) {
     return kernels[width == 8 ? 3 : width / 2];

@@ -33,4 +33,19 @@ struct NamedKernel {
 
 ISOMEM_EXPORT bool register_kernel(const NamedKernel &kernel) noexcept;
 
+// What the symbol of a program's kernel stands for here, since the address alone does not tell its one parameter.
+struct Symbol {
+    void *address;
+    size_t argument_bytes;
+    void (*run)(void *address, const void *argument);
+};
+
+template <class Arguments>
+Symbol symbol_of(void (*kernel)(Arguments)) {
+    return {reinterpret_cast<void *>(kernel), sizeof(Arguments), [](void *address, const void *argument) {
+                reinterpret_cast<void (*)(Arguments)>(address)(*static_cast<const Arguments *>(argument));
+            }};
+}
+#define ISOMEM_KERNEL_SYMBOL(kernel) shim::symbol_of(kernel)
+
 } // namespace shim

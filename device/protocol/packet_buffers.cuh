@@ -1,29 +1,13 @@
-// A pair's data in an alltoallv, as packets in the sender's row.
-#ifndef ISOMEM_DEVICE_COLLECTIVES_ALLTOALLV_PACKETS_CUH
-#define ISOMEM_DEVICE_COLLECTIVES_ALLTOALLV_PACKETS_CUH
+// A whole buffer from one PE to another as packets, at the start of the sender's row, which it must fit.
+#ifndef ISOMEM_DEVICE_PROTOCOL_PACKET_BUFFERS_CUH
+#define ISOMEM_DEVICE_PROTOCOL_PACKET_BUFFERS_CUH
 
-#include "../protocol/buffer.cuh"
-#include "../protocol/packets.cuh"
-#include "../protocol/tiles.cuh"
+#include "buffer.cuh"
+#include "packets.cuh"
 
 constexpr int ISOMEM_PACKET_DEPTH = 4;
 
-// Calls function(rank, first vector, stride) for this warp's share of the pairs that use packets. The same
-// warp takes both ends of a pair's share.
-template <int Width, class Function>
-ISOMEM_DEVICE void isomem_each_packet_share(shmemx_warps_t warps, const shmemx_team_view_t &team, Function function) {
-    const uint32_t npes = (uint32_t)team.size;
-    const uint32_t ranks = Width == SHMEMX_ANY_WIDTH ? npes : Width; // a constant spares the divisions
-    const uint32_t each = warps.count > ranks ? warps.count / ranks : 1;
-    ISOMEM_NO_UNROLL
-    for (uint32_t share = warps.index; share < each * ranks; share += warps.count) {
-        const uint32_t rank = (share + ranks - (uint32_t)team.rank) % ranks;
-        if (rank < npes)
-            function((int)rank, share / ranks * SHMEMX_WARP + warps.lane, each * SHMEMX_WARP);
-    }
-}
-
-ISOMEM_DEVICE void shmemx_send_packets(shmemx_collective_t &call, int rank, shmemx_buffer_t<> src, uint32_t first,
+ISOMEM_DEVICE void isomem_send_vectors(shmemx_collective_t &call, int rank, shmemx_buffer_t<> src, uint32_t first,
                                        uint32_t stride) {
     const shmemx_team_view_t &team = call.team;
     const uint32_t vectors = (uint32_t)src.vectors();
@@ -48,7 +32,7 @@ ISOMEM_DEVICE void shmemx_send_packets(shmemx_collective_t &call, int rank, shme
     }
 }
 
-ISOMEM_DEVICE void shmemx_receive_packets(shmemx_collective_t &call, int rank, shmemx_buffer_t<> dest, uint32_t first,
+ISOMEM_DEVICE void isomem_receive_vectors(shmemx_collective_t &call, int rank, shmemx_buffer_t<> dest, uint32_t first,
                                           uint32_t stride) {
     const shmemx_team_view_t &team = call.team;
     const uint32_t vectors = (uint32_t)dest.vectors();
@@ -81,6 +65,40 @@ ISOMEM_DEVICE void shmemx_receive_packets(shmemx_collective_t &call, int rank, s
             shmemx_store_relaxed(row + i, {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
         }
     }
+}
+
+// A thread's vectors of the buffer: from `first` on, `stride` apart. The first has shorter code, unless it is ragged.
+ISOMEM_DEVICE void shmemx_send_buffer(shmemx_collective_t &call, int rank, shmemx_buffer_t<> src, uint32_t first,
+                                      uint32_t stride) {
+    if (first < src.whole) {
+        const shmemx_b128_t value = src.unchecked().load(first);
+        if (__builtin_expect(!isomem_has_sentinel(value), 1)) {
+            shmemx_b128_t *slot = shmemx_wire_t{call}.current(isomem_place_of(call.team, first).out);
+            shmemx_store_relaxed(shmemx_peer(call.team, slot, rank), value);
+            first += stride;
+        }
+    }
+    if (first < src.vectors())
+        isomem_send_vectors(call, rank, src, first, stride);
+}
+
+ISOMEM_DEVICE void shmemx_receive_buffer(shmemx_collective_t &call, int rank, shmemx_buffer_t<> dest, uint32_t first,
+                                         uint32_t stride) {
+    if (first < dest.whole) {
+        shmemx_b128_t *slot =
+            shmemx_wire_t{call}.current(isomem_place_of(call.team, rank * call.team.packet_row + first).in);
+        for (uint32_t polls = 0; polls < ISOMEM_POLLS_PER_CHECK; polls++) {
+            const shmemx_b128_t value = shmemx_load_relaxed(slot);
+            if (!isomem_has_sentinel(value)) {
+                dest.unchecked().store(first, value);
+                shmemx_store_relaxed(slot, {ISOMEM_SENTINEL, ISOMEM_SENTINEL});
+                first += stride;
+                break;
+            }
+        }
+    }
+    if (first < dest.vectors())
+        isomem_receive_vectors(call, rank, dest, first, stride);
 }
 
 #endif
