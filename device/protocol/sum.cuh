@@ -3,13 +3,14 @@
 #define ISOMEM_DEVICE_PROTOCOL_SUM_CUH
 
 #include "../base/formats.cuh"
+#include "access.cuh"
 #include "reduction.h"
 
-ISOMEM_DEVICE isomem_reduction isomem_plain_sum(uint8_t dtype) { return {dtype, SHMEMX_SUM, 0, dtype, 1.0f}; }
+ISOMEM_DEVICE shmemx_reduction_t isomem_plain_sum(uint8_t dtype) { return {dtype, SHMEMX_SUM, 0, dtype, 1.0f}; }
 
 // Calls function(the format of a reduction's shortcut).
 template <class Function>
-ISOMEM_DEVICE auto isomem_with_shortcut(isomem_reduction how, Function function) {
+ISOMEM_DEVICE auto isomem_with_shortcut(shmemx_reduction_t how, Function function) {
     return how.shortcut == SHMEMX_BFLOAT16  ? function(isomem_bf16())
            : how.shortcut == SHMEMX_FLOAT16 ? function(isomem_f16())
                                             : function(isomem_f32());
@@ -17,16 +18,16 @@ ISOMEM_DEVICE auto isomem_with_shortcut(isomem_reduction how, Function function)
 
 // Rounding one sum of two 16-bit values gives the same bits with or without a step through fp32.
 template <class Format>
-ISOMEM_DEVICE isomem_vector isomem_add_vectors(isomem_vector a, isomem_vector b) {
+ISOMEM_DEVICE shmemx_b128_t isomem_add_vectors(shmemx_b128_t a, shmemx_b128_t b) {
     isomem_lanes<uint32_t> words = isomem_bit_cast<isomem_lanes<uint32_t>>(a);
     ISOMEM_UNROLL
     for (int i = 0; i < 4; i++)
         words.at[i] = Format::add_words(words.at[i], isomem_bit_cast<isomem_lanes<uint32_t>>(b).at[i]);
-    return isomem_bit_cast<isomem_vector>(words);
+    return isomem_bit_cast<shmemx_b128_t>(words);
 }
 
 template <class Format, int Width>
-ISOMEM_DEVICE isomem_vector isomem_sum_pairs(const isomem_vector (&terms)[Width], int npes, float scale) {
+ISOMEM_DEVICE shmemx_b128_t isomem_sum_pairs(const shmemx_b128_t (&terms)[Width], int npes, float scale) {
     float sum[8];
     ISOMEM_UNROLL
     for (int rank = 0; rank < Width; rank++) {
@@ -44,11 +45,11 @@ ISOMEM_DEVICE isomem_vector isomem_sum_pairs(const isomem_vector (&terms)[Width]
     ISOMEM_UNROLL
     for (int i = 0; i < 4; i++)
         result.at[i] = Format::round_pair(isomem_multiply(sum[2 * i], scale), isomem_multiply(sum[2 * i + 1], scale));
-    return isomem_bit_cast<isomem_vector>(result);
+    return isomem_bit_cast<shmemx_b128_t>(result);
 }
 
 template <int Width>
-ISOMEM_DEVICE isomem_vector isomem_sum_floats(const isomem_vector (&terms)[Width], int npes, float scale) {
+ISOMEM_DEVICE shmemx_b128_t isomem_sum_floats(const shmemx_b128_t (&terms)[Width], int npes, float scale) {
     isomem_lanes<float> sum = isomem_bit_cast<isomem_lanes<float>>(terms[0]);
     ISOMEM_UNROLL
     for (int rank = 1; rank < Width; rank++) {
@@ -63,16 +64,55 @@ ISOMEM_DEVICE isomem_vector isomem_sum_floats(const isomem_vector (&terms)[Width
     ISOMEM_UNROLL
     for (int i = 0; i < 4; i++)
         result.at[i] = isomem_f32::round(isomem_multiply(sum.at[i], scale));
-    return isomem_bit_cast<isomem_vector>(result);
+    return isomem_bit_cast<shmemx_b128_t>(result);
 }
 
 template <int Width>
-ISOMEM_DEVICE isomem_vector isomem_sum(isomem_reduction how, const isomem_vector (&terms)[Width], int npes) {
+ISOMEM_DEVICE shmemx_b128_t isomem_sum(shmemx_reduction_t how, const shmemx_b128_t (&terms)[Width], int npes) {
     if (how.shortcut == SHMEMX_BFLOAT16)
         return isomem_sum_pairs<isomem_bf16>(terms, npes, how.scale);
     if (how.shortcut == SHMEMX_FLOAT16)
         return isomem_sum_pairs<isomem_f16>(terms, npes, how.scale);
     return isomem_sum_floats(terms, npes, how.scale);
+}
+
+// Each value becomes its sum with the other of two PEs' terms. Not for an average.
+template <int Depth>
+ISOMEM_DEVICE void shmemx_sum_two(shmemx_reduction_t how, shmemx_b128_t (&values)[Depth],
+                                  const shmemx_b128_t (&theirs)[Depth]) {
+    isomem_with_shortcut(how, [&](auto format) {
+        typedef decltype(format) Format;
+        shmemx_unrolled<Depth>([&](int d) { values[d] = isomem_add_vectors<Format>(values[d], theirs[d]); });
+    });
+}
+
+template <class Format, uint32_t Apart>
+ISOMEM_DEVICE uint32_t isomem_sum_words(const uint32_t *terms, uint32_t npes, float scale) {
+    constexpr uint32_t batch = 4;
+    constexpr bool has_pairs = sizeof(typename Format::Stored) == 2;
+    float low = -0.0f, high = -0.0f;
+    ISOMEM_NO_UNROLL
+    for (uint32_t first = 0; first < npes; first += batch)
+        shmemx_unrolled<batch>([&](int k) {
+            const uint32_t word =
+                first + k < npes ? isomem_read_as<uint32_t>(terms + (first + k) * Apart) : isomem_minus_zeros<Format>();
+            if constexpr (has_pairs)
+                low = isomem_add(low, Format::widen_low(word)), high = isomem_add(high, Format::widen_high(word));
+            else
+                low = isomem_add(low, isomem_bit_cast<float>(word));
+        });
+    if constexpr (has_pairs)
+        return Format::round_pair(isomem_multiply(low, scale), isomem_multiply(high, scale));
+    else
+        return isomem_bit_cast<uint32_t>(isomem_multiply(low, scale)); // the GPU's arithmetic makes only the one NaN
+}
+
+// Four bytes of a sum of any number of terms, which lie in rank order and Apart words apart, as in shared memory.
+template <uint32_t Apart>
+ISOMEM_DEVICE void shmemx_sum_word(shmemx_reduction_t how, uint32_t *sum, const uint32_t *terms, uint32_t npes) {
+    isomem_write_as(sum, isomem_with_shortcut(how, [&](auto format) {
+                        return isomem_sum_words<decltype(format), Apart>(terms, npes, how.scale);
+                    }));
 }
 
 #endif

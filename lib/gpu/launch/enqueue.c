@@ -16,10 +16,10 @@ int isomem_check_grid(const char *call, const struct isomem_team *team, const sh
             "options->blocks is %d, allowed 0..%d: SHMEMX_MAX_SMS, or less on a GPU that PEs of the team share",
             options->blocks, team->gpu->sharing.max_blocks);
     const int threads = options->threads;
-    if (threads && (threads < LEAST_THREADS || threads > ISOMEM_MAX_THREADS || threads % WARP))
+    if (threads && (threads < LEAST_THREADS || threads > SHMEMX_MAX_THREADS || threads % WARP))
         return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, call,
                            "options->threads is %d, allowed 0 or a multiple of %d from %d to %d", threads, WARP,
-                           LEAST_THREADS, ISOMEM_MAX_THREADS);
+                           LEAST_THREADS, SHMEMX_MAX_THREADS);
     return SHMEMX_SUCCESS;
 }
 
@@ -152,8 +152,9 @@ static int launch_on_branch(const char *call, struct isomem_gpu_team *gpu, uint6
 int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stream, cu_function kernel,
                    struct isomem_launch *launch, const void *arguments) {
     struct isomem_gpu_team *gpu = team->gpu;
-    struct isomem_grid grid = {launch->signature.blocks, launch->signature.threads, gpu->starts_early,
-                               launch->cluster,          launch->shared_bytes,      false};
+    struct isomem_grid grid = {
+        launch->signature.blocks, launch->signature.threads, gpu->starts_early && !launch->starts_late,
+        launch->cluster,          launch->shared_bytes,      false};
     const struct isomem_grid one_warp = {.blocks = 1, .threads = WARP, .early = grid.early};
     struct isomem_place_of_call place;
     cu_context previous = isomem_device_enter();
