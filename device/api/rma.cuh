@@ -16,7 +16,7 @@
        isomem_transfer<isomem_from_peer>(group, __func__, dest, source, nelems, size, pe))                             \
     AT(void, put##_signal##nbi,                                                                                        \
        (T * dest, const T *source, size_t nelems, uint64_t *sig_addr, uint64_t signal, int sig_op, int pe),            \
-       isomem_put_signal(group, __func__, dest, source, nelems, size, sig_addr, signal, sig_op, pe))
+       isomem_transfer<isomem_to_peer, true>(group, __func__, dest, source, nelems, size, pe, {sig_addr, signal, sig_op}))
 
 #define ISOMEM_DEFINE_CONTIGUOUS(AT, put, get, T, size)                                                                \
     ISOMEM_DEFINE_TRANSFERS(AT, put, get, , T, size) ISOMEM_DEFINE_TRANSFERS(AT, put, get, _nbi, T, size)

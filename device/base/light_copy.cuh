@@ -6,43 +6,76 @@
 #include "group.cuh"
 
 // Each run of Lanes threads takes Depth * Lanes vectors in turn. The distances between a thread's accesses are then
-// constants, and only the data in flight needs registers. Threads past the last whole run do nothing.
-template <class Way, int Lanes, int Depth, class Read>
-ISOMEM_DEVICE void isomem_copy_runs(uint32_t rank, uint32_t size, isomem_vector *to, const isomem_vector *from,
-                                    size_t count, Read read) {
-    const uint32_t first = rank / Lanes * (Depth * Lanes) + rank % Lanes, step = size / Lanes * (Depth * Lanes);
-    if (first >= step)
-        return;
-    to += first, from += first;
+// constants, and only the data in flight needs registers. A vector is finish(read(where it starts)).
+template <class Way, int Lanes, int Depth, class Read, class Finish>
+ISOMEM_DEVICE void isomem_copy_runs(uint32_t rank, uint32_t size, char *to, const char *from, size_t count, Read read,
+                                    Finish finish) {
+    constexpr uint32_t run_bytes = 16 * Depth * Lanes;
+    const uint32_t left = (uint32_t)(count % (Depth * Lanes));
+    const size_t whole = 16 * (count - left);
+    // What fills no run goes to the last threads, which have the fewest runs.
     ISOMEM_NO_UNROLL
-    for (int64_t left = (int64_t)(count - first); left > 0; left -= step, to += step, from += step) {
-        isomem_vector batch[Depth];
+    for (uint32_t i = size - 1 - rank; i < left; i += size)
+        Way::store((isomem_vector *)(to + whole) + i, finish(read(from + whole + 16 * i)));
+    const uint32_t first = rank / Lanes * run_bytes + rank % Lanes * 16, step = size / Lanes * run_bytes;
+    if (first >= step) // in a short last warp
+        return;
+    const char *end = to + whole;
+    ISOMEM_NO_UNROLL
+    for (to += first, from += first; to < end; to = isomem_opaque(to + step), from = isomem_opaque(from + step)) {
+        decltype(read(from)) batch[Depth];
         ISOMEM_UNROLL
         for (int k = 0; k < Depth; k++)
-            batch[k] = k * Lanes < left ? read(from + k * Lanes) : isomem_vector{};
+            batch[k] = read(from + 16 * Lanes * k);
         ISOMEM_UNROLL
         for (int k = 0; k < Depth; k++)
-            if (k * Lanes < left)
-                Way::store(to + k * Lanes, batch[k]);
+            Way::store((isomem_vector *)to + Lanes * k, finish(batch[k]));
     }
 }
 
+// The aligned words that hold a vector which starts `shift` bytes, fewer than 8, into the first.
+template <class Way>
+struct isomem_shifted_words {
+    uint32_t shift;
+
+    struct Words {
+        uint64_t at[3];
+    };
+
+    ISOMEM_DEVICE Words operator()(const char *from) const {
+        const uint64_t *first = (const uint64_t *)from;
+        return {{Way::load(first), Way::load(first + 1), shift ? Way::load(first + 2) : 0}};
+    }
+
+    ISOMEM_DEVICE isomem_vector operator()(Words words) const {
+        uint32_t halves[5];
+        ISOMEM_UNROLL
+        for (int i = 0; i < 5; i++)
+            halves[i] = shift & 4 ? (uint32_t)(words.at[(i + 1) / 2] >> (i + 1) % 2 * 32)
+                                  : (uint32_t)(words.at[i / 2] >> i % 2 * 32);
+        isomem_lanes<uint32_t> result;
+        ISOMEM_UNROLL
+        for (int i = 0; i < 4; i++)
+            result.at[i] = isomem_shift_bytes(halves[i], halves[i + 1], shift % 4);
+        return isomem_bit_cast<isomem_vector>(result);
+    }
+};
+
 template <class Way, int Lanes>
-ISOMEM_DEVICE_COLD void isomem_copy_by_runs(int rank, int size, char *to, const char *from, size_t bytes) {
+ISOMEM_DEVICE void isomem_copy_by_runs(int rank, int size, char *to, const char *from, size_t bytes) {
     if (bytes < ISOMEM_SHORT_COPY_BYTES)
         return isomem_copy_short<Way>(rank, size, to, from, (uint32_t)bytes);
     const isomem_copy_split parts = isomem_split_copy(to, from, bytes);
     isomem_copy_short<Way>(rank, size, to, from, parts.head);
-    isomem_copy_short<Way>(rank, size, to + parts.tail(), from + parts.tail(), (uint32_t)(bytes - parts.tail()));
-    isomem_vector *dest = (isomem_vector *)(to + parts.head);
-    const isomem_vector *source = (const isomem_vector *)(from + parts.head - parts.shift);
-    if (const uint32_t shift = parts.shift)
-        isomem_copy_runs<Way, Lanes, 2>(rank, size, dest, source, parts.count, [=](const isomem_vector *at) {
-            return isomem_splice(Way::load(at), Way::load(at + 1), shift);
-        });
+    to = isomem_opaque(to + parts.head), from = isomem_opaque(from + parts.head);
+    isomem_copy_short<Way>(rank, size, to + 16 * parts.count, from + 16 * parts.count, (uint32_t)(bytes - parts.tail()));
+    const isomem_shifted_words<Way> shifted = {parts.shift % 8};
+    if (parts.shift)
+        isomem_copy_runs<Way, Lanes, 2>(rank, size, to, from - shifted.shift, parts.count, shifted, shifted);
     else
-        isomem_copy_runs<Way, Lanes, 4>(rank, size, dest, source, parts.count,
-                                        [](const isomem_vector *at) { return Way::load(at); });
+        isomem_copy_runs<Way, Lanes, 4>(
+            rank, size, to, from, parts.count, [](const char *at) { return Way::load((const isomem_vector *)at); },
+            [](isomem_vector value) { return value; });
 }
 
 template <class Way>

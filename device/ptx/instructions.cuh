@@ -86,6 +86,13 @@ ISOMEM_DEVICE void isomem_store_weak(isomem_vector *to, isomem_vector value) {
 // As against shared or local memory.
 ISOMEM_DEVICE bool isomem_is_global(const void *address) { return __isGlobal(address); }
 
+// The same address. The compiler cannot see that, and so holds no others that it has derived from it in advance.
+template <class T>
+ISOMEM_DEVICE T *isomem_opaque(T *address) {
+    asm volatile("" : "+l"(address));
+    return address;
+}
+
 // A variable of the thread's, such that the compiler keeps none of it in registers. A kernel is given as many of those
 // as its most demanding path needs, however rarely that runs.
 template <class T>

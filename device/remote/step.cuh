@@ -39,7 +39,7 @@ ISOMEM_DEVICE_COLD isomem_step_news isomem_await_step_news(isomem_remote_errand 
     return ISOMEM_STEP_DONE;
 }
 
-ISOMEM_DEVICE void isomem_make_copy(int thread, int threads, const isomem_step_copy *copy) {
+ISOMEM_DEVICE_COLD void isomem_make_copy(int thread, int threads, const isomem_step_copy *copy) {
     // NOLINTBEGIN(performance-no-int-to-ptr)
     char *to = (char *)isomem_load_relaxed_sys(&copy->to);
     const char *from = (const char *)isomem_load_relaxed_sys(&copy->from);

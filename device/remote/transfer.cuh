@@ -91,9 +91,4 @@ struct isomem_remote_transfer {
     }
 };
 
-template <class Way>
-ISOMEM_DEVICE_COLD void isomem_run_remote_transfer(isomem_remote_transfer<Way> &transfer) {
-    isomem_in_memory(transfer).run();
-}
-
 #endif

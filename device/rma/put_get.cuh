@@ -14,28 +14,30 @@ ISOMEM_DEVICE char *isomem_side(bool on_peer, const void *address, int pe) {
     return (char *)(on_peer ? isomem_peer(isomem_state.world, address, isomem_in_window(pe)) : address);
 }
 
-// A put or get may name any global memory of the caller's own PE, as NVSHMEM's may. Only the cold path allows for that.
+template <class T>
+ISOMEM_DEVICE typename isomem_word<sizeof(T)>::type *isomem_peer_word(const T *address, int pe) {
+    return (typename isomem_word<sizeof(T)>::type *)isomem_side(true, address, pe);
+}
+
+// A put or get may name any global memory of the caller's own PE, as NVSHMEM's may.
 ISOMEM_DEVICE bool isomem_is_own_memory(const void *address, int pe) {
     return pe == isomem_state.world.rank && address && isomem_is_global(address) && !isomem_in_heap(address, 0);
 }
 
-template <bool Report>
+// The quick form allows only mapped PEs, and without Own only the heap.
+template <bool Report, bool Own = true>
 ISOMEM_DEVICE bool isomem_check_transfer(bool puts, const char *call, void *dest, const void *source, size_t nelems,
                                          size_t size, int pe) {
     const size_t bytes = nelems * size, alignment = isomem_alignment(size);
+    const void *on_peer = puts ? dest : source;
     bool good =
         isomem_check_pe<Report>(call, pe) && isomem_check_count<Report>(call, nelems, size) &&
-        (!nelems || (isomem_check_buffer<Report>(!Report || !isomem_is_own_memory(puts ? dest : source, pe), call,
-                                                 puts ? "dest" : "source", puts ? dest : source, bytes, alignment) &&
+        (!nelems || (isomem_check_buffer<Report>(!Own || !isomem_is_own_memory(on_peer, pe), call,
+                                                 puts ? "dest" : "source", on_peer, bytes, alignment) &&
                      isomem_check_local<Report>(call, puts ? "source" : "dest", puts ? source : dest, alignment)));
     if (!Report || (good && !isomem_is_remote(pe))) // the quick form has no branch, as in isomem_is_remote
         good &= isomem_check_apart<Report>(call, isomem_side(puts, dest, pe), isomem_side(!puts, source, pe), bytes);
     return good;
-}
-
-ISOMEM_DEVICE_COLD bool isomem_explain_transfer(bool puts, const char *call, void *dest, const void *source,
-                                                size_t nelems, size_t size, int pe) {
-    return isomem_check_transfer<true>(puts, call, dest, source, nelems, size, pe);
 }
 
 // One element on a peer, which is read, written or, with `modifies`, both at once.
@@ -80,10 +82,6 @@ ISOMEM_DEVICE bool isomem_check_signal(const char *call, const uint64_t *signal,
                                 call, "sig_op", (uint64_t)signal_op);
 }
 
-ISOMEM_DEVICE_COLD bool isomem_explain_signal(const char *call, const uint64_t *signal, int signal_op, int pe) {
-    return isomem_check_signal<true>(call, signal, signal_op, pe);
-}
-
 ISOMEM_DEVICE void isomem_update_signal(uint64_t *on_peer, uint64_t value, int signal_op) {
     if (signal_op == SHMEM_SIGNAL_SET)
         isomem_store_relaxed_sys(on_peer, value);
@@ -91,110 +89,133 @@ ISOMEM_DEVICE void isomem_update_signal(uint64_t *on_peer, uint64_t value, int s
         isomem_add_relaxed_sys(on_peer, value);
 }
 
-// These two are for a remote PE, and for data in the caller's own ordinary memory.
-ISOMEM_DEVICE_COLD void isomem_signal_unmapped(const char *call, uint64_t *signal, uint64_t value, int signal_op,
-                                               int pe) {
-    if (isomem_is_remote(pe)) {
-        isomem_remote_word(isomem_state.queue, isomem_state.world, call,
-                           isomem_remote_signal_request(isomem_offset_in_heap(signal), signal_op, pe), value);
-    } else {
-        isomem_fence_release_sys();
-        isomem_update_signal(signal, value, signal_op);
-    }
-}
-
-// A put's or get's arguments. Off the quick path they lie in memory, and take no registers during the cold calls.
+// The arguments of a call that is off the quick path. They lie in memory there, and so take no registers.
 struct isomem_transfer_call {
+    const char *call;
     void *dest;
     const void *source;
-    size_t nelems;
+    size_t nelems, size;
     int pe;
+    ptrdiff_t dest_stride, source_stride;
 };
 
+struct isomem_signal_call {
+    uint64_t *signal, value;
+    int op;
+};
+
+ISOMEM_DEVICE void isomem_signal_remote(const char *call, const isomem_signal_call &what, int pe) {
+    isomem_remote_word(isomem_state.queue, isomem_state.world, call,
+                       isomem_remote_signal_request(isomem_offset_in_heap(what.signal), what.op, pe), what.value);
+}
+
 template <class Way, class Group>
-ISOMEM_DEVICE void isomem_move_remote(Group group, const char *call, const isomem_transfer_call &what, size_t size,
-                                      ptrdiff_t dest_stride, ptrdiff_t source_stride) {
+ISOMEM_DEVICE void isomem_move_remote(Group group, const isomem_transfer_call &what) {
     constexpr bool puts = Way::PUTS;
     isomem_remote_transfer<Way> transfer = {
-        {isomem_state.queue, isomem_state.world, call},
+        {isomem_state.queue, isomem_state.world, what.call},
         {(char *)(puts ? what.source : what.dest), isomem_offset_in_heap(puts ? what.dest : what.source),
-         puts ? source_stride : dest_stride, puts ? dest_stride : source_stride, what.nelems, (uint32_t)size, what.pe},
+         puts ? what.source_stride : what.dest_stride, puts ? what.dest_stride : what.source_stride, what.nelems,
+         (uint32_t)what.size, what.pe},
         (uint32_t)group.rank(),
         (uint32_t)group.size()};
-    isomem_run_remote_transfer(transfer);
+    isomem_in_memory(transfer).run();
 }
 
-template <class Way, class Group>
-ISOMEM_DEVICE void isomem_move_unmapped(Group group, const char *call, const isomem_transfer_call &what, size_t size) {
-    group.sync();
-    if (isomem_is_remote(what.pe))
-        isomem_move_remote<Way>(group, call, what, size, 1, 1);
-    else
-        isomem_copy_lightly<Way>(group.rank(), group.size(), (char *)what.dest, (const char *)what.source,
-                                 what.nelems * size);
-    group.sync();
-}
-
-// The first sync lets one thread fill what another sends; the second lets any of them reuse it. One element is copied
-// in line, where a value that the caller has just stored need not be loaded again.
-template <class Way, class Group>
-ISOMEM_DEVICE void isomem_move(Group group, void *dest, const void *source, size_t nelems, size_t size, int pe) {
-    char *to = isomem_side(Way::PUTS, dest, pe), *from = isomem_side(!Way::PUTS, source, pe);
-    group.sync();
-    if (size == 1 || size > 8 || nelems != 1)
-        isomem_copy_lightly<Way>(group.rank(), group.size(), to, from, nelems * size);
-    else if (group.rank() == 0)
-        ISOMEM_WITH_WORD(size, Way::store((Word *)to, Way::load((const Word *)from)));
-    group.sync();
-}
-
-template <class Way, class Group>
-ISOMEM_DEVICE void isomem_transfer(Group group, const char *call, void *dest, const void *source, size_t nelems,
-                                   size_t size, int pe) {
-    if (__builtin_expect(isomem_check_transfer<false>(Way::PUTS, call, dest, source, nelems, size, pe), 1))
-        return isomem_move<Way>(group, dest, source, nelems, size, pe);
-    isomem_transfer_call storage = {dest, source, nelems, pe}, &what = isomem_in_memory(storage);
-    if (isomem_explain_transfer(Way::PUTS, call, what.dest, what.source, what.nelems, size, what.pe))
-        isomem_move_unmapped<Way>(group, call, what, size);
-}
-
-ISOMEM_DEVICE_COLD bool isomem_check_strided(bool on_peer, const char *call, const char *argument, const void *address,
-                                             ptrdiff_t stride, size_t nelems, size_t size) {
-    const size_t bytes = isomem_strided_bytes(stride, nelems, size);
-    return isomem_check(bytes != 0, ISOMEM_FAULT_STRIDE, call, argument, (uint64_t)stride, nelems) &&
-           isomem_check_buffer(on_peer, call, argument,
-                               on_peer ? isomem_strided_start(address, stride, bytes, size) : address, bytes,
-                               isomem_alignment(size));
-}
-
-template <class Way, class Group>
-ISOMEM_DEVICE void isomem_transfer_strided(Group group, const char *call, void *dest, const void *source,
-                                           ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t nelems, size_t size,
-                                           int pe) {
+// A put or get with a bad argument or a remote PE.
+template <class Way, bool Signals, class Group>
+ISOMEM_DEVICE_COLD void isomem_slow_transfer(Group group, const char *call, void *dest, const void *source,
+                                             size_t nelems, uint32_t size, int pe, isomem_signal_call signal) {
     struct {
         isomem_transfer_call what;
-        ptrdiff_t dest_stride, source_stride;
-    } storage = {{dest, source, nelems, pe}, dest_stride, source_stride}, &kept = isomem_in_memory(storage);
+        isomem_signal_call signal;
+    } storage = {{call, dest, source, nelems, size, pe, 1, 1}, signal}, &kept = isomem_in_memory(storage);
     const isomem_transfer_call &what = kept.what;
-    if (!isomem_check_pe(call, what.pe) || !what.nelems ||
-        !isomem_check_strided(Way::PUTS && !isomem_is_own_memory(what.dest, what.pe), call, "dest", what.dest,
-                              kept.dest_stride, what.nelems, size) ||
-        !isomem_check_strided(!Way::PUTS && !isomem_is_own_memory(what.source, what.pe), call, "source", what.source,
-                              kept.source_stride, what.nelems, size))
+    if (!isomem_check_transfer<true>(Way::PUTS, what.call, what.dest, what.source, what.nelems, what.size, what.pe) ||
+        (Signals && !isomem_check_signal<true>(what.call, kept.signal.signal, kept.signal.op, what.pe)))
+        return;
+    group.sync();
+    isomem_move_remote<Way>(group, what);
+    group.sync();
+    if (Signals && group.rank() == 0)
+        isomem_signal_remote(what.call, kept.signal, what.pe);
+}
+
+// The fence is cumulative: it covers the stores of the threads that the caller has synchronised with.
+ISOMEM_DEVICE void isomem_release_signal(const isomem_signal_call &on_peer) {
+    isomem_fence_release_sys();
+    isomem_update_signal(on_peer.signal, on_peer.value, on_peer.op);
+}
+
+// Out of line, or the compiler would hoist the checks and addresses out of the caller's loops, and into registers.
+// The first sync lets one thread fill what another sends; the second lets any of them reuse it.
+template <class Way, bool Signals, class Group>
+ISOMEM_DEVICE_COLD void isomem_transfer_array(Group group, const char *call, void *dest, const void *source,
+                                              size_t nelems, uint32_t size, int pe, isomem_signal_call signal) {
+    if (__builtin_expect(!isomem_check_transfer<false>(Way::PUTS, call, dest, source, nelems, size, pe) ||
+                             (Signals && !isomem_check_signal<false>(call, signal.signal, signal.op, pe)),
+                         0))
+        return isomem_slow_transfer<Way, Signals>(group, call, dest, source, nelems, size, pe, signal);
+    isomem_signal_call storage = {isomem_peer_word(signal.signal, pe), signal.value, signal.op};
+    const isomem_signal_call &on_peer = Signals ? isomem_in_memory(storage) : storage;
+    group.sync();
+    isomem_copy_lightly<Way>(group.rank(), group.size(), isomem_side(Way::PUTS, dest, pe),
+                             isomem_side(!Way::PUTS, source, pe), nelems * size);
+    group.sync();
+    if (Signals && group.rank() == 0)
+        isomem_release_signal(on_peer);
+}
+
+template <class Way, bool Signals = false, class Group>
+ISOMEM_DEVICE void isomem_transfer(Group group, const char *call, void *dest, const void *source, size_t nelems,
+                                   size_t size, int pe, isomem_signal_call signal = {}) {
+    isomem_transfer_array<Way, Signals>(group, call, dest, source, nelems, (uint32_t)size, pe, signal);
+}
+
+// One thread copies one element in line, where a value that it has just stored need not be loaded again.
+template <class Way, bool Signals = false>
+ISOMEM_DEVICE void isomem_transfer(isomem_thread_group group, const char *call, void *dest, const void *source,
+                                   size_t nelems, size_t size, int pe, isomem_signal_call signal = {}) {
+    if (size == 1 || size > 8 || nelems != 1 ||
+        __builtin_expect(!isomem_check_transfer<false, false>(Way::PUTS, call, dest, source, 1, size, pe) ||
+                             (Signals && !isomem_check_signal<false>(call, signal.signal, signal.op, pe)),
+                         0))
+        return isomem_transfer_array<Way, Signals>(group, call, dest, source, nelems, (uint32_t)size, pe, signal);
+    uint64_t *on_peer = isomem_peer_word(signal.signal, pe);
+    ISOMEM_WITH_WORD(size, Way::store((Word *)isomem_side(Way::PUTS, dest, pe),
+                                      Way::load((const Word *)isomem_side(!Way::PUTS, source, pe))));
+    if (Signals)
+        isomem_release_signal({on_peer, signal.value, signal.op});
+}
+
+ISOMEM_DEVICE bool isomem_check_strided(bool on_peer, const isomem_transfer_call &what, const char *argument,
+                                        const void *address, ptrdiff_t stride) {
+    on_peer = on_peer && !isomem_is_own_memory(address, what.pe);
+    const size_t bytes = isomem_strided_bytes(stride, what.nelems, what.size);
+    return isomem_check(bytes != 0, ISOMEM_FAULT_STRIDE, what.call, argument, (uint64_t)stride, what.nelems) &&
+           isomem_check_buffer(on_peer, what.call, argument,
+                               on_peer ? isomem_strided_start(address, stride, bytes, what.size) : address, bytes,
+                               isomem_alignment(what.size));
+}
+
+template <class Way, class Group>
+ISOMEM_DEVICE_COLD void isomem_transfer_strided(Group group, const char *call, void *dest, const void *source,
+                                                ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t nelems,
+                                                uint32_t size, int pe) {
+    isomem_transfer_call storage = {call, dest, source, nelems, size, pe, dest_stride, source_stride};
+    const isomem_transfer_call &what = isomem_in_memory(storage);
+    if (!isomem_check_pe(what.call, what.pe) || !what.nelems ||
+        !isomem_check_strided(Way::PUTS, what, "dest", what.dest, what.dest_stride) ||
+        !isomem_check_strided(!Way::PUTS, isomem_in_memory(what), "source", what.source, what.source_stride))
         return;
     group.sync();
     if (isomem_is_remote(what.pe))
-        isomem_move_remote<Way>(group, call, what, size, kept.dest_stride, kept.source_stride);
+        isomem_move_remote<Way>(group, what);
     else
         isomem_copy_strided<Way>(group.rank(), group.size(), isomem_side(Way::PUTS, what.dest, what.pe),
-                                 isomem_side(!Way::PUTS, what.source, what.pe), kept.dest_stride, kept.source_stride,
-                                 what.nelems, size);
+                                 isomem_side(!Way::PUTS, what.source, what.pe), what.dest_stride, what.source_stride,
+                                 what.nelems, what.size);
     group.sync();
-}
-
-template <class T>
-ISOMEM_DEVICE typename isomem_word<sizeof(T)>::type *isomem_peer_word(const T *address, int pe) {
-    return (typename isomem_word<sizeof(T)>::type *)isomem_side(true, address, pe);
 }
 
 template <class T>
@@ -217,39 +238,16 @@ ISOMEM_DEVICE T isomem_g(const char *call, const T *source, int pe) {
     return value;
 }
 
+ISOMEM_DEVICE_COLD void isomem_slow_signal(const char *call, isomem_signal_call what, int pe) {
+    if (isomem_check_signal<true>(call, what.signal, what.op, pe))
+        isomem_signal_remote(call, what, pe);
+}
+
 ISOMEM_DEVICE void isomem_signal(const char *call, uint64_t *signal, uint64_t value, int signal_op, int pe) {
     if (__builtin_expect(isomem_check_signal<false>(call, signal, signal_op, pe), 1))
         isomem_update_signal(isomem_peer_word(signal, pe), value, signal_op);
-    else if (isomem_explain_signal(call, signal, signal_op, pe))
-        isomem_signal_unmapped(call, signal, value, signal_op, pe);
-}
-
-template <class Group>
-ISOMEM_DEVICE void isomem_put_signal(Group group, const char *call, void *dest, const void *source, size_t nelems,
-                                     size_t size, uint64_t *signal, uint64_t value, int signal_op, int pe) {
-    if (__builtin_expect(!isomem_check_transfer<false>(true, call, dest, source, nelems, size, pe) ||
-                             !isomem_check_signal<false>(call, signal, signal_op, pe),
-                         0)) {
-        struct {
-            isomem_transfer_call what;
-            uint64_t *signal, value;
-            int signal_op;
-        } storage = {{dest, source, nelems, pe}, signal, value, signal_op}, &kept = isomem_in_memory(storage);
-        const isomem_transfer_call &what = kept.what;
-        if (!isomem_explain_transfer(true, call, what.dest, what.source, what.nelems, size, what.pe) ||
-            !isomem_explain_signal(call, kept.signal, kept.signal_op, what.pe))
-            return;
-        isomem_move_unmapped<isomem_to_peer>(group, call, what, size);
-        if (group.rank() == 0)
-            isomem_signal_unmapped(call, kept.signal, kept.value, kept.signal_op, what.pe);
-        return;
-    }
-    uint64_t *on_peer = isomem_peer_word(signal, pe);
-    isomem_move<isomem_to_peer>(group, dest, source, nelems, size, pe);
-    if (group.rank() == 0) {
-        isomem_fence_release_sys(); // cumulative: it covers the other threads' stores, which the sync put before it
-        isomem_update_signal(on_peer, value, signal_op);
-    }
+    else
+        isomem_slow_signal(call, {signal, value, signal_op}, pe);
 }
 
 ISOMEM_DEVICE void *isomem_ptr(const char *call, const void *address, int pe) {

@@ -42,7 +42,7 @@ static ISOMEM_DEVICE void transfer_remote(const isomem_remote_transfer_arguments
          Way::PUTS ? a.to_stride : a.from_stride, a.count, (uint32_t)a.size, remote.pe},
         (uint32_t)isomem_grid_rank(),
         (uint32_t)isomem_grid_size()};
-    isomem_run_remote_transfer(transfer);
+    transfer.run();
 }
 
 ISOMEM_KERNEL(isomem_kernel_remote_transfer, SHMEMX_MAX_THREADS, isomem_remote_transfer_arguments) {
