@@ -10,27 +10,25 @@
 template <class Way, int Lanes, int Depth, class Read, class Finish>
 ISOMEM_DEVICE void isomem_copy_runs(uint32_t rank, uint32_t size, char *to, const char *from, size_t count, Read read,
                                     Finish finish) {
-    constexpr uint32_t run_bytes = 16 * Depth * Lanes;
-    const uint32_t left = (uint32_t)(count % (Depth * Lanes));
-    const size_t whole = 16 * (count - left);
-    // What fills no run goes to the last threads, which have the fewest runs.
-    ISOMEM_NO_UNROLL
-    for (uint32_t i = size - 1 - rank; i < left; i += size)
-        Way::store((isomem_vector *)(to + whole) + i, finish(read(from + whole + 16 * i)));
-    const uint32_t first = rank / Lanes * run_bytes + rank % Lanes * 16, step = size / Lanes * run_bytes;
+    constexpr uint32_t apart = 16 * Lanes;
+    const uint32_t first = rank / Lanes * Depth * apart + rank % Lanes * 16, step = size / Lanes * Depth * apart;
     if (first >= step) // in a short last warp
         return;
-    const char *end = to + whole;
+    const uintptr_t last = (uintptr_t)isomem_opaque(to + 16 * count) - (Depth - 1) * apart;
+    to = isomem_opaque(to + first), from = isomem_opaque(from + first);
     ISOMEM_NO_UNROLL
-    for (to += first, from += first; to < end; to = isomem_opaque(to + step), from = isomem_opaque(from + step)) {
+    for (; (uintptr_t)to < last; to = isomem_opaque(to + step), from = isomem_opaque(from + step)) {
         decltype(read(from)) batch[Depth];
         ISOMEM_UNROLL
         for (int k = 0; k < Depth; k++)
-            batch[k] = read(from + 16 * Lanes * k);
+            batch[k] = read(from + apart * k);
         ISOMEM_UNROLL
         for (int k = 0; k < Depth; k++)
             Way::store((isomem_vector *)to + Lanes * k, finish(batch[k]));
     }
+    ISOMEM_NO_UNROLL
+    for (; (uintptr_t)to < last + (Depth - 1) * apart; to = isomem_opaque(to + apart), from = isomem_opaque(from + apart))
+        Way::store((isomem_vector *)to, finish(read(from)));
 }
 
 // The aligned words that hold a vector which starts `shift` bytes, fewer than 8, into the first.
@@ -39,24 +37,25 @@ struct isomem_shifted_words {
     uint32_t shift;
 
     struct Words {
-        uint64_t at[3];
+        uint32_t at[6];
     };
 
     ISOMEM_DEVICE Words operator()(const char *from) const {
         const uint64_t *first = (const uint64_t *)from;
-        return {{Way::load(first), Way::load(first + 1), shift ? Way::load(first + 2) : 0}};
+        const uint64_t words[] = {Way::load(first), Way::load(first + 1), shift ? Way::load(first + 2) : 0};
+        Words result;
+        memcpy(result.at, words, sizeof words);
+        return result;
     }
 
     ISOMEM_DEVICE isomem_vector operator()(Words words) const {
-        uint32_t halves[5];
         ISOMEM_UNROLL
         for (int i = 0; i < 5; i++)
-            halves[i] = shift & 4 ? (uint32_t)(words.at[(i + 1) / 2] >> (i + 1) % 2 * 32)
-                                  : (uint32_t)(words.at[i / 2] >> i % 2 * 32);
+            words.at[i] = isomem_shift_bytes_up_to_4(words.at[i], words.at[i + 1], shift & 4);
         isomem_lanes<uint32_t> result;
         ISOMEM_UNROLL
         for (int i = 0; i < 4; i++)
-            result.at[i] = isomem_shift_bytes(halves[i], halves[i + 1], shift % 4);
+            result.at[i] = isomem_shift_bytes(words.at[i], words.at[i + 1], shift % 4);
         return isomem_bit_cast<isomem_vector>(result);
     }
 };
@@ -73,7 +72,7 @@ ISOMEM_DEVICE void isomem_copy_by_runs(int rank, int size, char *to, const char 
     if (parts.shift)
         isomem_copy_runs<Way, Lanes, 2>(rank, size, to, from - shifted.shift, parts.count, shifted, shifted);
     else
-        isomem_copy_runs<Way, Lanes, 4>(
+        isomem_copy_runs<Way, Lanes, 3>(
             rank, size, to, from, parts.count, [](const char *at) { return Way::load((const isomem_vector *)at); },
             [](isomem_vector value) { return value; });
 }

@@ -315,6 +315,11 @@ ISOMEM_DEVICE uint32_t isomem_shift_bytes(uint32_t low, uint32_t high, uint32_t 
     return __funnelshift_r(low, high, 8 * bytes);
 }
 
+ISOMEM_DEVICE uint32_t isomem_shift_bytes_up_to_4(uint32_t low, uint32_t high, uint32_t bytes) {
+    return __funnelshift_rc(low, high, 8 * bytes);
+}
+ISOMEM_DEVICE uint32_t isomem_zero() { return __activemask() == 0; }
+
 // Multicast memory, from sm_90 on. A load returns the sum over every GPU's copy, and a store writes them all.
 // The 16-bit sums accumulate in fp32, in an order that the switch chooses.
 

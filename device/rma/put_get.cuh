@@ -169,7 +169,8 @@ ISOMEM_DEVICE_COLD void isomem_transfer_array(Group group, const char *call, voi
 template <class Way, bool Signals = false, class Group>
 ISOMEM_DEVICE void isomem_transfer(Group group, const char *call, void *dest, const void *source, size_t nelems,
                                    size_t size, int pe, isomem_signal_call signal = {}) {
-    isomem_transfer_array<Way, Signals>(group, call, dest, source, nelems, (uint32_t)size, pe, signal);
+    const uint32_t z = isomem_zero();
+    isomem_transfer_array<Way, Signals>(group, call+z, (char*)dest+z, (const char*)source+z, nelems+z, (uint32_t)size, pe+z, Signals ? isomem_signal_call{signal.signal+z,signal.value+z,signal.op} : signal);
 }
 
 // One thread copies one element in line, where a value that it has just stored need not be loaded again.
