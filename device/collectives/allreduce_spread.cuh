@@ -13,8 +13,10 @@ ISOMEM_DEVICE void isomem_sum_batch(shmemx_collective_t &call, shmemx_buffer_t<>
     const uint32_t whole = (uint32_t)src.whole;
     const auto index = [&](int d) { return batch.first + d * batch.step; };
     shmemx_b128_t values[Depth];
-    shmemx_unrolled<Depth>(
-        [&](int d) { values[d] = shmemx_load(index(d) < whole ? src.unchecked().base + index(d) : call.spare()); });
+    shmemx_unrolled<Depth>([&](int d) {
+        values[d] =
+            shmemx_load(index(d) < whole ? src.unchecked().base + index(d) : (const shmemx_b128_t *)call.spare());
+    });
     begin();
     if (__builtin_expect(whole < batch.end, 0))
         shmemx_unrolled<Depth>([&](int d) { values[d] = src.complete(index(d), values[d]); });

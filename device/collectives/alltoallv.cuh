@@ -41,14 +41,14 @@ ISOMEM_DEVICE bool isomem_judge_table(const isomem_table &table, bool &needs_bul
 
 // As in shmemx_run_mixed: each block's first warp sees to the signatures, and the others move data.
 template <int Width, class Begin, class Meet>
-ISOMEM_DEVICE void isomem_alltoallv(shmemx_table_t opened, const isomem_exchange &exchange, Begin begin, Meet meet) {
+ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exchange &exchange, uint64_t opened,
+                                    Begin begin, Meet meet) {
     ISOMEM_SHARED(isomem_exchange_memory, memory);
     ISOMEM_SHARED(isomem_incoming, incoming);
-    shmemx_collective_t &call = opened.call;
     const shmemx_team_view_t &team = call.team;
     const uint32_t warp = threadIdx.x / SHMEMX_WARP, lane = threadIdx.x % SHMEMX_WARP, warps = blockDim.x / SHMEMX_WARP;
     const shmemx_warps_t movers = {(warp - 1) * gridDim.x + blockIdx.x, (warps - 1) * gridDim.x, lane};
-    const isomem_table table = {opened, exchange, memory.table};
+    const isomem_table table = {{call, opened}, exchange, memory.table};
     bool is_short = Width != SHMEMX_ANY_WIDTH && !exchange.dest_offsets, needs_bulk = false;
     if (warp == 0) {
         meet();

@@ -150,8 +150,9 @@ ISOMEM_DEVICE bool isomem_grid_alltoallv(shmemx_grid_t &grid, const char *name, 
     signature.algorithm = SHMEMX_ALGORITHM_LAMPORT;
     return isomem_grid_whole(grid, name, signature, [&](shmemx_collective_t &call, auto begin) {
         // A kernel may make several, so the count must not come from the SM's cache.
-        const shmemx_table_t table = isomem_table_after(call, isomem_load_relaxed_sys(&call.team.counters->exchanges));
-        isomem_alltoallv<SHMEMX_ANY_WIDTH>(table, exchange, begin, [&] { isomem_meet_in_warp(call, begin, [] {}); });
+        const uint64_t opened = isomem_load_relaxed_sys(&call.team.counters->exchanges);
+        isomem_alltoallv<SHMEMX_ANY_WIDTH>(call, exchange, opened, begin,
+                                           [&] { isomem_meet_in_warp(call, begin, [] {}); });
     });
 }
 

@@ -27,7 +27,7 @@ struct shmemx_collective_t {
     ISOMEM_DEVICE uint64_t number() const { return count >> ISOMEM_CALL_SHIFT; }
 
     // Sixteen bytes that may always be read, so that a load which is not wanted needs no branch.
-    ISOMEM_DEVICE const shmemx_b128_t *spare() const { return (const shmemx_b128_t *)team.counters; }
+    ISOMEM_DEVICE const void *spare() const { return team.counters; }
 
     // Ends this thread's part, after shmemx_reject_input.
     ISOMEM_DEVICE void stop() { fault = ISOMEM_FAULT_NEIGHBOUR; }

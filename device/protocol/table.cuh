@@ -11,6 +11,10 @@ struct shmemx_table_t {
     shmemx_collective_t &call;
     uint32_t tag;
 
+    // `opened` is from shmemx_open_table.
+    ISOMEM_DEVICE shmemx_table_t(shmemx_collective_t &of, uint64_t opened)
+        : call(of), tag((uint32_t)(opened >> ISOMEM_CALL_SHIFT) + 1) {}
+
     // There are size * (2 * size + 3).
     ISOMEM_DEVICE shmemx_b128_t *entry(int i) const { return (shmemx_b128_t *)call.team.header->rows[tag % 2] + i; }
 
@@ -28,12 +32,9 @@ struct shmemx_table_t {
     }
 };
 
-ISOMEM_DEVICE shmemx_table_t isomem_table_after(shmemx_collective_t &call, uint64_t exchanges) {
-    return {call, (uint32_t)(exchanges >> ISOMEM_CALL_SHIFT) + 1};
-}
-
-ISOMEM_DEVICE shmemx_table_t shmemx_open_table(shmemx_collective_t &call) {
-    return isomem_table_after(call, isomem_load_cached((const shmemx_b128_t *)&call.team.counters->barriers).high);
+// A load, which may be under way while the call begins.
+ISOMEM_DEVICE uint64_t shmemx_open_table(const shmemx_collective_t &call) {
+    return isomem_load_cached((const shmemx_b128_t *)&call.team.counters->barriers).high;
 }
 
 #endif

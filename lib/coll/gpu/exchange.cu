@@ -45,7 +45,7 @@ ISOMEM_DEVICE void reduce_scatter_staged(const Arguments &a) {
 template <int Width>
 ISOMEM_DEVICE void alltoallv(const isomem_alltoallv_arguments &a) {
     shmemx_run_mixed(a.launch, [&](shmemx_collective_t &call, auto begin, auto meet) {
-        isomem_alltoallv<Width>(shmemx_open_table(call), a.exchange, begin, meet);
+        isomem_alltoallv<Width>(call, a.exchange, shmemx_open_table(call), begin, meet);
     });
 }
 
