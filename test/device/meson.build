@@ -68,7 +68,7 @@ foreach job : [
   ['core', [7, 6, 5, 4], device_core, {'SMS': '2'}],
   ['many', [9], device_core + ['allreduce/types_and_operations', 'allreduce/teams'], {'SMS': '2'}],
   ['in-kernel', [8, 3, 2, 1], ['in_kernel'], {}],
-  ['protocol', [9, 3, 1], ['protocol'], {}],
+  ['protocol', [9, 3, 1], ['protocol'], {'PROGRAM_PTX': '90/80'}],
   ['exchanges', [3, 2, 1], device_exchanges, {}],
   ['exchanges-wide', [8], device_exchange_core + [
     'allgather/every_bit_pattern_is_data', 'reduce_scatter/types_and_operations', 'alltoallv/teams', 'alltoallv/bad_numbers',
@@ -127,7 +127,7 @@ foreach job : [
   ['failures', [4], ['failures'], {'SMS': '8'}],
   ['tuning', [4], ['tuning'], {'SMS': '2'}],
   ['driver', [2], ['driver'], {}],
-  ['built-for-sm80', [2], ['protocol/in_turn_with_the_librarys_calls', 'driver/code_for_an_older_gpu'], {'PTX': '90/80'}],
+  ['built-for-sm80', [2], ['driver/code_for_an_older_gpu'], {'PTX': '90/80'}],
   ['one-gpu', [3], device_smoke, {'GPUS': '1', 'SMS': '6'}],
   ['own-gpu-only', [3], device_smoke, {'VISIBLE': '0/1/2', 'MPS': '0'}],
   ['reordered-gpus', [3], device_smoke, {'VISIBLE': '0,1,2/2,1,0/1,2,0', 'MPS': '0'}],

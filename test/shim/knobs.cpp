@@ -79,6 +79,7 @@ Knobs read_knobs() {
     read.sms = static_cast<int>(number_of("ISOMEM_SHIM_SMS", 4, 1, 256));
     read.free_sms = static_cast<int>(number_of("ISOMEM_SHIM_FREE_SMS", read.sms, 1, read.sms));
     read.ptx = static_cast<int>(number_of("ISOMEM_SHIM_PTX", 90, 80, 90));
+    read.program_ptx = static_cast<int>(number_of("ISOMEM_SHIM_PROGRAM_PTX", 90, 80, 90));
     read.memory_bytes = static_cast<uint64_t>(number_of("ISOMEM_SHIM_MEMORY_MIB", 16384, 1, 1 << 20)) << 20;
     read.peer_access = peer_access();
     read.native_atomics = flag_of("ISOMEM_SHIM_ATOMICS", true);

@@ -11,7 +11,8 @@ enum class PeerAccess { works, denied, drops_writes, visible_only };
 struct Knobs {
     std::vector<int> visible; // the GPU behind each of this process's ordinals
     int sms, free_sms;
-    int ptx; // the architecture that the kernels count as built for
+    int ptx;         // the architecture that the kernels count as built for
+    int program_ptx; // the same for the program's own
     uint64_t memory_bytes;
     PeerAccess peer_access;
     bool native_atomics, vmm, multicast, rdma, mps, weak_memory;

@@ -37,6 +37,8 @@ struct alignas(64) ArgumentPiece {
     char bytes[64];
 };
 
+int ptx_of(cu_function function) { return function->run ? knobs().ptx : knobs().program_ptx; }
+
 // Code for sm_80 has only stand-ins for the kernels that use wgmma.
 unsigned most_threads(cu_function function) {
     const std::string name = function->name;
@@ -101,7 +103,7 @@ int cuFuncGetAttribute(int *value, int attribute, cu_function function) {
     SHIM_ENTER(context);
     if (!function || (attribute != CU_FUNCTION_PTX_VERSION && attribute != CU_FUNCTION_MAX_THREADS))
         return INVALID_VALUE;
-    *value = attribute == CU_FUNCTION_PTX_VERSION ? knobs().ptx : static_cast<int>(most_threads(function));
+    *value = attribute == CU_FUNCTION_PTX_VERSION ? ptx_of(function) : static_cast<int>(most_threads(function));
     return CU_OK;
 }
 
@@ -140,7 +142,7 @@ int cuLaunchKernelEx(const cu_launch *launch, cu_function function, void **argum
         else
             return INVALID_VALUE;
     }
-    if (overlaps && knobs().ptx < 90)
+    if (overlaps && ptx_of(function) < 90)
         die(std::string(function->name) +
             " may start early, but code for sm_80 does not wait for the kernel before it");
     std::vector<ArgumentPiece> argument(function->argument_bytes / sizeof(ArgumentPiece) + 1);
