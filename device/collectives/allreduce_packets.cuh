@@ -1,4 +1,4 @@
-// The low-latency allreduces, over either wire of packets.cuh. They touch no peer's buffers, so any memory will do.
+// The low-latency allreduces, over shmemx_wire_t or flag_wire.cuh. They touch no peer's buffers, so any memory will do.
 // src is like an shmemx_buffer_t, and dest.store(i, vector) takes the result.
 #ifndef ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_PACKETS_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_ALLREDUCE_PACKETS_CUH

@@ -1,4 +1,4 @@
-// A group of threads that keeps in step with the same group on every peer, after isomem_meet_peers.
+// A group of threads that keeps in step with the same group on every peer, once the PEs have met.
 #ifndef ISOMEM_DEVICE_PROTOCOL_CHANNEL_CUH
 #define ISOMEM_DEVICE_PROTOCOL_CHANNEL_CUH
 

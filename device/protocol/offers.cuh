@@ -14,7 +14,7 @@ struct shmemx_offered_t {
 // the call's number, so it shows its own arrival and needs no fence.
 constexpr int ISOMEM_OFFER_BITS = 24;
 
-// Every thread of the call, after isomem_meet_peers. True if all is well, and every PE has offered its dest.
+// Every thread of the call, once the PEs have met. True if all is well, and every PE has offered its dest.
 ISOMEM_DEVICE bool shmemx_swap_offers(shmemx_collective_t &call, const char *src, const char *dest,
                                       shmemx_offered_t &offered) {
     constexpr uint64_t half = (1u << ISOMEM_OFFER_BITS) - 1;
