@@ -7,9 +7,9 @@
 
 // The report holds the thread while the host ends the process. A world that has failed has used up its status page.
 __attribute__((noreturn)) ISOMEM_DEVICE void isomem_global_exit(const char *call, int status) {
+    isomem_require_gpu();
     isomem_report_argument(isomem_state.world, ISOMEM_FAULT_EXIT, call, "status", (uint64_t)status);
-    for (;;)
-        isomem_abort_kernel("isomem: shmem_global_exit was called in a kernel after an error on the world team");
+    isomem_abort_kernel("isomem: shmem_global_exit was called in a kernel after an error on the world team");
 }
 
 extern "C" {

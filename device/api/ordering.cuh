@@ -8,23 +8,24 @@
 #include "linkage.cuh"
 
 template <class Group>
-ISOMEM_DEVICE void isomem_fence(Group group, const char *call) {
+ISOMEM_DEVICE void isomem_fence(Group group) {
     group.sync();
-    if (isomem_check_attached(call))
-        isomem_fence_sys();
+    isomem_require_gpu();
+    isomem_fence_sys();
 }
 
 template <class Group>
 ISOMEM_DEVICE void isomem_quiet(Group group, const char *call) {
     isomem_complete_remote(group, call);
-    isomem_fence(group, call);
+    isomem_fence(group);
 }
 
 template <class Group>
 ISOMEM_DEVICE void isomem_world_barrier(Group group, const char *call) {
+    isomem_require_gpu();
     if (__builtin_expect(isomem_state.world.spans, 0))
         isomem_remote_collective(group, call, isomem_state.world);
-    else if (isomem_check_attached(call))
+    else
         isomem_barrier(group, call, isomem_state.world);
 }
 
@@ -39,7 +40,7 @@ ISOMEM_DEVICE int isomem_team_barrier(Group group, const char *call, shmem_team_
     return isomem_barrier(group, call, *team) ? SHMEMX_SUCCESS : SHMEMX_ERROR_PEER;
 }
 
-ISOMEM_AT_EVERY_SCOPE(void, fence, (void), isomem_fence(group, __func__))
+ISOMEM_AT_EVERY_SCOPE(void, fence, (void), isomem_fence(group))
 ISOMEM_AT_EVERY_SCOPE(void, quiet, (void), isomem_quiet(group, __func__))
 
 // Caller: one thread, warp or block on each PE of the team, one at a time. A sync orders as much as a barrier does.

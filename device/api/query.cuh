@@ -21,8 +21,8 @@ ISOMEM_DEVICE int isomem_translate_pe(const char *call, shmem_team_t from_handle
 
 extern "C" {
 // clang-format off
-ISOMEM_DUAL int shmem_my_pe(void) ISOMEM_BODY(return isomem_check_attached(__func__) ? isomem_state.world.rank : -1)
-ISOMEM_DUAL int shmem_n_pes(void) ISOMEM_BODY(return isomem_check_attached(__func__) ? isomem_state.world.size : -1)
+ISOMEM_DUAL int shmem_my_pe(void) ISOMEM_BODY(isomem_require_gpu(); return isomem_state.world.rank)
+ISOMEM_DUAL int shmem_n_pes(void) ISOMEM_BODY(isomem_require_gpu(); return isomem_state.world.size)
 
 // -1 for SHMEM_TEAM_INVALID, and for a PE that is not in both teams.
 ISOMEM_DUAL int shmem_team_my_pe(shmem_team_t team)
@@ -34,13 +34,13 @@ ISOMEM_DUAL int shmem_team_translate_pe(shmem_team_t src_team, int src_pe, shmem
 
 // The address at which this PE's kernels reach `dest` on `pe`; null if it is not in the GPU heap, or `pe` is no
 // PE of this machine.
-ISOMEM_DUAL void *shmem_ptr(const void *dest, int pe) ISOMEM_BODY(return isomem_ptr(__func__, dest, pe))
+ISOMEM_DUAL void *shmem_ptr(const void *dest, int pe) ISOMEM_BODY(return isomem_ptr(dest, pe))
 ISOMEM_DUAL void *shmem_team_ptr(shmem_team_t team, const void *dest, int pe)
-    ISOMEM_BODY(return isomem_ptr(__func__, dest, isomem_translate_pe(__func__, team, pe, SHMEM_TEAM_WORLD)))
+    ISOMEM_BODY(return isomem_ptr(dest, isomem_translate_pe(__func__, team, pe, SHMEM_TEAM_WORLD)))
 
-ISOMEM_DUAL int shmem_pe_accessible(int pe) ISOMEM_BODY(return isomem_check_attached(__func__) && isomem_is_pe(pe))
+ISOMEM_DUAL int shmem_pe_accessible(int pe) ISOMEM_BODY(isomem_require_gpu(); return isomem_is_pe(pe))
 ISOMEM_DUAL int shmem_addr_accessible(const void *addr, int pe)
-    ISOMEM_BODY(return isomem_check_attached(__func__) && isomem_is_pe(pe) && isomem_in_heap(addr, 0))
+    ISOMEM_BODY(isomem_require_gpu(); return isomem_is_pe(pe) && isomem_in_heap(addr, 0))
 // clang-format on
 }
 

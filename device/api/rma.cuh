@@ -23,7 +23,7 @@
 
 #define ISOMEM_DEFINE_STRIDED(AT, name, Way, T, size)                                                                  \
     AT(void, name, (T * dest, const T *source, ptrdiff_t dst, ptrdiff_t sst, size_t nelems, int pe),                   \
-       isomem_transfer_strided<Way>(group, __func__, dest, source, dst, sst, nelems, size, pe))
+       isomem_require_gpu(); isomem_transfer_strided<Way>(group, __func__, dest, source, dst, sst, nelems, size, pe))
 
 #define ISOMEM_DEFINE_RMA(AT, prefix, suffix, T, size)                                                                 \
     ISOMEM_DEFINE_CONTIGUOUS(AT, prefix##put##suffix, prefix##get##suffix, T, size)                                    \

@@ -8,9 +8,10 @@
 
 // clang-format off
 #define ISOMEM_WATCH(quantity, wait, T, vector, operands, operand, indices) \
-    isomem_watch_set(__func__, isomem_quantity::quantity, wait, vector, \
-                     {ivars, nelems, status, operands, (uint64_t)(operand), cmp, sizeof(T), ISOMEM_IS_SIGNED(T)}, \
-                     indices)
+    (isomem_require_gpu(), \
+     isomem_watch_set(__func__, isomem_quantity::quantity, wait, vector, \
+                      {ivars, nelems, status, operands, (uint64_t)(operand), cmp, sizeof(T), ISOMEM_IS_SIGNED(T)}, \
+                      indices))
 
 #define ISOMEM_DEFINE_SELECTING(prefix, suffix, wait, T, parameter, vector, operands, operand) \
     ISOMEM_DUAL size_t prefix##_any##suffix(T *ivars, size_t nelems, const int *status, int cmp, parameter) \

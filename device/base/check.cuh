@@ -1,23 +1,44 @@
-// Argument checks of the device calls. Each returns false after reporting on the world team; the call then does
-// nothing. With Report false a check is only a condition, so a hot call can test all of its arguments with one branch
-// and leave the explanation to a cold function.
+// Argument checks of the device calls. A call that fails one does nothing. Where the fault goes depends on `to`:
+//   the call's name       it is reported on the world team at once
+//   an isomem_complaint   it is noted there, so that many checks share one report in line
+//   isomem_quick()        nowhere: a hot call tests all of its arguments with one branch, and explains elsewhere
 #ifndef ISOMEM_DEVICE_BASE_CHECK_CUH
 #define ISOMEM_DEVICE_BASE_CHECK_CUH
 
 #include "report.cuh"
 #include "state.cuh"
 
-template <bool Report = true>
+struct isomem_quick {};
+
+template <class To>
+constexpr bool isomem_is_quick = false;
+template <>
+constexpr bool isomem_is_quick<isomem_quick> = true;
+
 ISOMEM_DEVICE bool isomem_check(bool good, int fault, const char *call, const char *argument, uint64_t first,
                                 uint64_t second = 0, uint64_t third = 0) {
-    if (Report && __builtin_expect(!good, 0))
+    if (__builtin_expect(!good, 0))
         isomem_report_argument(isomem_state.world, fault, call, argument, first, second, third);
     return good;
 }
 
-// Every other check fails too while no GPU is attached, so only calls with no other need this one.
-ISOMEM_DEVICE bool isomem_check_attached(const char *call) {
-    return isomem_check(isomem_state.world.size != 0, ISOMEM_FAULT_NONE, call, "", 0);
+ISOMEM_DEVICE bool isomem_check(bool good, int fault, isomem_complaint *complaint, const char *argument, uint64_t first,
+                                uint64_t second = 0, uint64_t third = 0) {
+    if (!good)
+        *complaint = {fault, argument, first, second, third};
+    return good;
+}
+
+ISOMEM_DEVICE bool isomem_check(bool good, int, isomem_quick, const char *, uint64_t, uint64_t = 0, uint64_t = 0) {
+    return good;
+}
+
+// With no GPU attached every quick check fails, and there is no host to report to. This comes before any report, and
+// in the kernel's own code: a function that may print costs its callers up to twelve registers.
+ISOMEM_DEVICE void isomem_require_gpu() {
+    if (__builtin_expect(!isomem_state.world.size, 0))
+        isomem_abort_kernel("isomem: a device call was made while no GPU is attached; call shmemx_gpu_init first "
+                            "(and shmemx_cumodule_init for a module built at run time)");
 }
 
 ISOMEM_DEVICE bool isomem_is_pe(int pe) { return (uint32_t)pe < (uint32_t)isomem_state.world.size; }
@@ -35,22 +56,22 @@ ISOMEM_DEVICE bool isomem_is_remote(int pe) {
 }
 
 // A remote PE fails the quick form, and so takes the cold path.
-template <bool Report = true>
-ISOMEM_DEVICE bool isomem_check_pe(const char *call, int pe) {
-    return isomem_check<Report>(Report ? isomem_is_pe(pe) : !isomem_is_remote(pe), ISOMEM_FAULT_PE, call, "pe",
+template <class To>
+ISOMEM_DEVICE bool isomem_check_pe(To to, int pe) {
+    return isomem_check(isomem_is_quick<To> ? !isomem_is_remote(pe) : isomem_is_pe(pe), ISOMEM_FAULT_PE, to, "pe",
                                 (uint64_t)pe);
 }
 
 // For elements of up to 16 bytes. The limit leaves room to multiply by a team's size.
-template <bool Report = true>
-ISOMEM_DEVICE bool isomem_check_count(const char *call, size_t nelems, size_t size) {
-    return isomem_check<Report>(nelems >> 52 == 0, ISOMEM_FAULT_OVERFLOW, call, "nelems", nelems, size);
+template <class To>
+ISOMEM_DEVICE bool isomem_check_count(To to, size_t nelems, size_t size) {
+    return isomem_check(nelems >> 52 == 0, ISOMEM_FAULT_OVERFLOW, to, "nelems", nelems, size);
 }
 
 // `alignment` is a power of two.
-template <bool Report = true>
-ISOMEM_DEVICE bool isomem_check_aligned(const char *call, const char *argument, const void *address, size_t alignment) {
-    return isomem_check<Report>(((uintptr_t)address & (alignment - 1)) == 0, ISOMEM_FAULT_MISALIGNED, call, argument,
+template <class To>
+ISOMEM_DEVICE bool isomem_check_aligned(To to, const char *argument, const void *address, size_t alignment) {
+    return isomem_check(((uintptr_t)address & (alignment - 1)) == 0, ISOMEM_FAULT_MISALIGNED, to, argument,
                                 (uintptr_t)address, alignment);
 }
 
@@ -63,49 +84,49 @@ ISOMEM_DEVICE bool isomem_in_heap(const void *address, size_t bytes) {
     return offset < isomem_state.heap_bytes && bytes <= isomem_state.heap_bytes - offset;
 }
 
-template <bool Report = true>
-ISOMEM_DEVICE bool isomem_check_symmetric(const char *call, const char *argument, const void *address, size_t bytes,
+template <class To>
+ISOMEM_DEVICE bool isomem_check_symmetric(To to, const char *argument, const void *address, size_t bytes,
                                           size_t alignment) {
-    return isomem_check<Report>(isomem_in_heap(address, bytes), ISOMEM_FAULT_NOT_SYMMETRIC, call, argument,
+    return isomem_check(isomem_in_heap(address, bytes), ISOMEM_FAULT_NOT_SYMMETRIC, to, argument,
                                 (uintptr_t)address, bytes) &&
-           isomem_check_aligned<Report>(call, argument, address, alignment);
+           isomem_check_aligned(to, argument, address, alignment);
 }
 
-template <bool Report = true>
-ISOMEM_DEVICE bool isomem_check_local(const char *call, const char *argument, const void *address, size_t alignment) {
-    return isomem_check<Report>(address != nullptr, ISOMEM_FAULT_NULL, call, argument, 0) &&
-           isomem_check_aligned<Report>(call, argument, address, alignment);
+template <class To>
+ISOMEM_DEVICE bool isomem_check_local(To to, const char *argument, const void *address, size_t alignment) {
+    return isomem_check(address != nullptr, ISOMEM_FAULT_NULL, to, argument, 0) &&
+           isomem_check_aligned(to, argument, address, alignment);
 }
 
 // A buffer that peers reach, if `on_peer`, and else one of the caller's own.
-template <bool Report = true>
-ISOMEM_DEVICE bool isomem_check_buffer(bool on_peer, const char *call, const char *argument, const void *address,
+template <class To>
+ISOMEM_DEVICE bool isomem_check_buffer(bool on_peer, To to, const char *argument, const void *address,
                                        size_t bytes, size_t alignment) {
-    return on_peer ? isomem_check_symmetric<Report>(call, argument, address, bytes, alignment)
-                   : isomem_check_local<Report>(call, argument, address, alignment);
+    return on_peer ? isomem_check_symmetric(to, argument, address, bytes, alignment)
+                   : isomem_check_local(to, argument, address, alignment);
 }
 
 // A copy onto itself is harmless; any other overlap is not.
-template <bool Report = true>
-ISOMEM_DEVICE bool isomem_check_apart(const char *call, const void *dest, const void *source, size_t bytes) {
-    const uintptr_t to = (uintptr_t)dest, from = (uintptr_t)source;
-    return isomem_check<Report>((to == from) | ((to - from >= bytes) & (from - to >= bytes)), ISOMEM_FAULT_OVERLAP,
-                                call, "dest", to, from, bytes);
+template <class To>
+ISOMEM_DEVICE bool isomem_check_apart(To to, const void *dest, const void *source, size_t bytes) {
+    const uintptr_t a = (uintptr_t)dest, b = (uintptr_t)source;
+    return isomem_check((a == b) | ((a - b >= bytes) & (b - a >= bytes)), ISOMEM_FAULT_OVERLAP,
+                                to, "dest", a, b, bytes);
 }
 
-template <bool Report = true>
-ISOMEM_DEVICE bool isomem_check_atomics(const char *call, int pe) {
-    return isomem_check<Report>(isomem_state.peer_atomics || pe == isomem_state.world.rank ||
-                                    (Report && isomem_is_remote(pe)),
-                                ISOMEM_FAULT_NO_ATOMICS, call, "pe", (uint64_t)pe);
+template <class To>
+ISOMEM_DEVICE bool isomem_check_atomics(To to, int pe) {
+    return isomem_check(isomem_state.peer_atomics || pe == isomem_state.world.rank ||
+                                    (!isomem_is_quick<To> && isomem_is_remote(pe)),
+                                ISOMEM_FAULT_NO_ATOMICS, to, "pe", (uint64_t)pe);
 }
 
 // Null for a handle that names no live team.
-ISOMEM_DEVICE const isomem_team_view *isomem_find_team(const char *call, shmem_team_t handle) {
-    if (!isomem_check_attached(call))
-        return nullptr;
+template <class To>
+ISOMEM_DEVICE const isomem_team_view *isomem_find_team(To to, shmem_team_t handle) {
+    isomem_require_gpu();
     const isomem_team_view *team = &isomem_state.teams[(uint32_t)handle % SHMEMX_MAX_TEAMS];
-    return isomem_check(team->size && team->handle == handle, ISOMEM_FAULT_TEAM, call, "team", (uint64_t)handle)
+    return isomem_check(team->size && team->handle == handle, ISOMEM_FAULT_TEAM, to, "team", (uint64_t)handle)
                ? team
                : nullptr;
 }

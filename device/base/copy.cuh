@@ -172,7 +172,7 @@ ISOMEM_DEVICE void isomem_copy_words(char *to, const char *from, ptrdiff_t to_st
 }
 
 template <class Way>
-ISOMEM_DEVICE_COLD void isomem_copy_spaced(char *to, const char *from, ptrdiff_t to_stride, ptrdiff_t from_stride,
+ISOMEM_DEVICE void isomem_copy_spaced(char *to, const char *from, ptrdiff_t to_stride, ptrdiff_t from_stride,
                                            int64_t count, uint32_t element) {
     ISOMEM_WITH_WORD(element, isomem_copy_words<Way, Word>(to, from, to_stride, from_stride, count));
 }

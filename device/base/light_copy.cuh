@@ -51,7 +51,7 @@ struct isomem_shifted_words {
     ISOMEM_DEVICE isomem_vector operator()(Words words) const {
         ISOMEM_UNROLL
         for (int i = 0; i < 5; i++)
-            words.at[i] = isomem_shift_bytes_up_to_4(words.at[i], words.at[i + 1], shift & 4);
+            words.at[i] = isomem_shift_bytes(words.at[i], words.at[i + 1], shift & 4);
         isomem_lanes<uint32_t> result;
         ISOMEM_UNROLL
         for (int i = 0; i < 4; i++)

@@ -28,7 +28,7 @@ ISOMEM_DEVICE int isomem_copy_name(char *to, int room, const char *name) {
 }
 
 // Unless every PE finds the fault itself, the peers are told now, and need not wait for their own deadlines.
-ISOMEM_DEVICE_COLD void isomem_post_report(const isomem_team_view &team, int fault, const char *call,
+ISOMEM_DEVICE void isomem_post_report_in_line(const isomem_team_view &team, int fault, const char *call,
                                            bool found_by_all = false) {
     isomem_status_page *page = team.page;
     page->report.fault = fault;
@@ -50,20 +50,31 @@ ISOMEM_DEVICE_COLD void isomem_post_report(const isomem_team_view &team, int fau
     isomem_store_relaxed_sys(&team.counters->failure, (uint64_t)ISOMEM_FAILED);
 }
 
+ISOMEM_DEVICE_COLD void isomem_post_report(const isomem_team_view &team, int fault, const char *call,
+                                           bool found_by_all = false) {
+    isomem_post_report_in_line(team, fault, call, found_by_all);
+}
+
+// What is wrong with an argument. status.h tells which values go with a fault.
+struct isomem_complaint {
+    int fault;
+    const char *argument;
+    uint64_t first, second, third;
+
+    ISOMEM_DEVICE void report(const isomem_team_view &team, const char *call) const {
+        if (!isomem_claim_report(team))
+            return;
+        isomem_report &report = team.page->report;
+        report.values[0] = first, report.values[1] = second, report.values[2] = third;
+        isomem_copy_name(report.argument, sizeof report.argument, argument);
+        isomem_post_report_in_line(team, fault, call);
+    }
+};
+
 ISOMEM_DEVICE_COLD void isomem_report_argument(const isomem_team_view &team, int fault, const char *call,
                                                const char *argument, uint64_t first, uint64_t second = 0,
                                                uint64_t third = 0) {
-    if (!team.size) {
-        isomem_abort_kernel("isomem: a device call was made while no GPU is attached; call shmemx_gpu_init first "
-                            "(and shmemx_cumodule_init for a module built at run time)");
-        return;
-    }
-    if (!isomem_claim_report(team))
-        return;
-    isomem_report &report = team.page->report;
-    isomem_copy_name(report.argument, sizeof report.argument, argument);
-    report.values[0] = first, report.values[1] = second, report.values[2] = third;
-    isomem_post_report(team, fault, call);
+    isomem_complaint{fault, argument, first, second, third}.report(team, call);
 }
 
 #endif

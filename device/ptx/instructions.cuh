@@ -229,7 +229,7 @@ ISOMEM_DEVICE uint64_t isomem_clock_ns() {
 ISOMEM_DEVICE void isomem_sleep_ns(uint32_t duration) { asm volatile("nanosleep.u32 %0;" ::"r"(duration)); }
 
 // Prints the message and stops the kernel, whether or not NDEBUG is set.
-ISOMEM_DEVICE void isomem_abort_kernel(const char *message) {
+__attribute__((noreturn)) ISOMEM_DEVICE void isomem_abort_kernel(const char *message) {
 #if defined __CUDACC_RTC__
     __assertfail(message, "isomem", 0, "", 1);
 #elif defined __CUDA_ARCH__
@@ -237,6 +237,7 @@ ISOMEM_DEVICE void isomem_abort_kernel(const char *message) {
 #else
     (void)message;
 #endif
+    __builtin_unreachable();
 }
 
 // IEEE arithmetic, to nearest even and with subnormals, which --use_fast_math cannot fuse or flush.
@@ -310,15 +311,10 @@ ISOMEM_DEVICE uint32_t isomem_round_bf16x2(float low, float high) {
 // The number of the lowest bit that is set.
 ISOMEM_DEVICE int isomem_lowest_bit(uint32_t bits) { return __ffs((int)bits) - 1; }
 
-// Bits 8*bytes..8*bytes+31 of high:low, for bytes 0..3.
+// Bits 8*bytes..8*bytes+31 of high:low, for bytes 0..4.
 ISOMEM_DEVICE uint32_t isomem_shift_bytes(uint32_t low, uint32_t high, uint32_t bytes) {
-    return __funnelshift_r(low, high, 8 * bytes);
-}
-
-ISOMEM_DEVICE uint32_t isomem_shift_bytes_up_to_4(uint32_t low, uint32_t high, uint32_t bytes) {
     return __funnelshift_rc(low, high, 8 * bytes);
 }
-ISOMEM_DEVICE uint32_t isomem_zero() { return __activemask() == 0; }
 
 // Multicast memory, from sm_90 on. A load returns the sum over every GPU's copy, and a store writes them all.
 // The 16-bit sums accumulate in fp32, in an order that the switch chooses.
@@ -345,7 +341,6 @@ ISOMEM_DEVICE void isomem_multicast_store(isomem_vector *to, isomem_vector value
 #define ISOMEM_PTX_MULTIMEM_SUM(name, type, constraint, Word)                                                          \
     ISOMEM_DEVICE isomem_vector name(const isomem_vector *) {                                                          \
         isomem_abort_kernel("nvls needs device code built for sm_90 or later, by CUDA 12.2 or later");                 \
-        return isomem_vector{};                                                                                        \
     }
 ISOMEM_DEVICE void isomem_multicast_store(isomem_vector *, isomem_vector) {}
 #endif

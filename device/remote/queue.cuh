@@ -22,11 +22,11 @@ struct isomem_remote_wait {
     }
 };
 
-ISOMEM_DEVICE_COLD void isomem_report_remote(const isomem_team_view &team, int fault, const char *call) {
+ISOMEM_DEVICE void isomem_report_remote(const isomem_team_view &team, int fault, const char *call) {
     if (!isomem_claim_report(team))
         return;
     team.page->report.wait = ISOMEM_WAIT_PROXY;
-    isomem_post_report(team, fault, call);
+    isomem_post_report_in_line(team, fault, call);
 }
 
 // One thread's request, from its ticket to its answer. A function that returns false has given up.

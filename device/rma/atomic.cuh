@@ -28,13 +28,23 @@ ISOMEM_DEVICE T isomem_atomic_add_float(const char *call, bool fetches, T *dest,
                                                         ISOMEM_ATOMIC_ADD_FLOAT, isomem_bit_cast<Word>(value), 0, pe));
 }
 
+ISOMEM_DEVICE_COLD bool isomem_explain_fetch(const char *call, const void *fetch, const char *argument,
+                                             const void *target, uint32_t size, bool modifies, int pe) {
+    isomem_complaint complaint = {};
+    if (isomem_check_element(&complaint, argument, target, size, modifies, pe) &&
+        isomem_check_local(&complaint, "fetch", fetch, size))
+        return true;
+    complaint.report(isomem_state.world, call);
+    return false;
+}
+
 // Whether an _nbi form can run and store its result.
 template <class T>
 ISOMEM_DEVICE bool isomem_accept_fetch(const char *call, T *fetch, const char *argument, const T *target, bool modifies,
                                        int pe) {
-    return (isomem_is_mapped_element(target, sizeof(T), modifies, pe) ||
-            isomem_explain_element(call, argument, target, sizeof(T), modifies, pe)) &&
-           isomem_check_local(call, "fetch", fetch, sizeof(T));
+    return (isomem_is_mapped_element(target, sizeof(T), modifies, pe) &&
+            isomem_check_local(isomem_quick(), "", fetch, sizeof(T))) ||
+           isomem_explain_fetch(call, fetch, argument, target, sizeof(T), modifies, pe);
 }
 
 #endif

@@ -24,62 +24,66 @@ ISOMEM_DEVICE bool isomem_is_own_memory(const void *address, int pe) {
     return pe == isomem_state.world.rank && address && isomem_is_global(address) && !isomem_in_heap(address, 0);
 }
 
-// The quick form allows only mapped PEs, and without Own only the heap.
-template <bool Report, bool Own = true>
-ISOMEM_DEVICE bool isomem_check_transfer(bool puts, const char *call, void *dest, const void *source, size_t nelems,
-                                         size_t size, int pe) {
+// Without Own, only the heap is allowed.
+template <bool Own = true, class To>
+ISOMEM_DEVICE bool isomem_check_transfer(bool puts, To to, void *dest, const void *source, size_t nelems, size_t size,
+                                         int pe) {
     const size_t bytes = nelems * size, alignment = isomem_alignment(size);
     const void *on_peer = puts ? dest : source;
-    bool good =
-        isomem_check_pe<Report>(call, pe) && isomem_check_count<Report>(call, nelems, size) &&
-        (!nelems || (isomem_check_buffer<Report>(!Own || !isomem_is_own_memory(on_peer, pe), call,
+    bool good = isomem_check_pe(to, pe) && isomem_check_count(to, nelems, size) &&
+                (!nelems || (isomem_check_buffer(!Own || !isomem_is_own_memory(on_peer, pe), to,
                                                  puts ? "dest" : "source", on_peer, bytes, alignment) &&
-                     isomem_check_local<Report>(call, puts ? "source" : "dest", puts ? source : dest, alignment)));
-    if (!Report || (good && !isomem_is_remote(pe))) // the quick form has no branch, as in isomem_is_remote
-        good &= isomem_check_apart<Report>(call, isomem_side(puts, dest, pe), isomem_side(!puts, source, pe), bytes);
+                             isomem_check_local(to, puts ? "source" : "dest", puts ? source : dest, alignment)));
+    if (isomem_is_quick<To> || (good && !isomem_is_remote(pe))) // the quick form has no branch, as in isomem_is_remote
+        good &= isomem_check_apart(to, isomem_side(puts, dest, pe), isomem_side(!puts, source, pe), bytes);
     return good;
 }
 
 // One element on a peer, which is read, written or, with `modifies`, both at once.
-template <bool Report>
-ISOMEM_DEVICE bool isomem_check_element(const char *call, const char *argument, const void *address, size_t size,
-                                        bool modifies, int pe) {
-    return isomem_check_pe<Report>(call, pe) && isomem_check_symmetric<Report>(call, argument, address, size, size) &&
-           (!modifies || isomem_check_atomics<Report>(call, pe));
-}
-
-ISOMEM_DEVICE_COLD bool isomem_explain_element(const char *call, const char *argument, const void *address, size_t size,
-                                               bool modifies, int pe) {
-    return isomem_check_element<true>(call, argument, address, size, modifies, pe);
+template <class To>
+ISOMEM_DEVICE bool isomem_check_element(To to, const char *argument, const void *address, size_t size, bool modifies,
+                                        int pe) {
+    return isomem_check_pe(to, pe) && isomem_check_symmetric(to, argument, address, size, size) &&
+           (!modifies || isomem_check_atomics(to, pe));
 }
 
 ISOMEM_DEVICE bool isomem_is_mapped_element(const void *address, size_t size, bool modifies, int pe) {
-    return __builtin_expect(isomem_check_element<false>("", "", address, size, modifies, pe), 1);
+    if (__builtin_expect(isomem_check_element(isomem_quick(), "", address, size, modifies, pe), 1))
+        return true;
+    isomem_require_gpu();
+    return false;
 }
 
 // The rest of a call on one element. `op` is an isomem_remote_op, and `change` is for the atomic ones.
 ISOMEM_DEVICE_COLD uint64_t isomem_slow_element(const char *call, const void *address, uint8_t size, uint8_t op,
                                                 uint8_t change, uint64_t value, uint64_t expected, int pe) {
     const bool modifies = op == ISOMEM_REMOTE_FETCH || op == ISOMEM_REMOTE_UPDATE;
+    const bool is_own = !modifies && isomem_is_own_memory(address, pe);
     const char *argument = op == ISOMEM_REMOTE_GET ? "source" : "dest";
-    if (!modifies && isomem_state.world.size && isomem_is_own_memory(address, pe)) {
-        if (isomem_check_aligned(call, argument, address, size))
-            ISOMEM_WITH_WORD(size, if (op == ISOMEM_REMOTE_GET) return isomem_load_relaxed_sys((const Word *)address);
-                             isomem_store_relaxed_sys((Word *)address, (Word)value));
+    isomem_complaint complaint = {};
+    if (!(is_own ? isomem_check_aligned(&complaint, argument, address, size)
+                 : isomem_check_element(&complaint, argument, address, size, modifies, pe)))
+        return complaint.report(isomem_state.world, call), 0;
+    if (is_own) {
+        ISOMEM_WITH_WORD(size, if (op == ISOMEM_REMOTE_GET) return isomem_load_relaxed_sys((const Word *)address);
+                         isomem_store_relaxed_sys((Word *)address, (Word)value));
         return 0;
     }
-    if (!isomem_check_element<true>(call, argument, address, size, modifies, pe))
-        return 0;
     return isomem_remote_word(isomem_state.queue, isomem_state.world, call,
                               {op, change, (uint8_t)(modifies ? size : 0), pe, isomem_offset_in_heap(address), size, 0},
                               value, expected);
 }
 
-template <bool Report>
-ISOMEM_DEVICE bool isomem_check_signal(const char *call, const uint64_t *signal, int signal_op, int pe) {
-    return isomem_check_element<Report>(call, "sig_addr", signal, sizeof *signal, signal_op == SHMEM_SIGNAL_ADD, pe) &&
-           isomem_check<Report>(signal_op == SHMEM_SIGNAL_SET || signal_op == SHMEM_SIGNAL_ADD, ISOMEM_FAULT_SIGNAL_OP,
-                                call, "sig_op", (uint64_t)signal_op);
+struct isomem_signal_call {
+    uint64_t *signal, value;
+    int op;
+};
+
+template <class To>
+ISOMEM_DEVICE bool isomem_check_signal(To to, const isomem_signal_call &what, int pe) {
+    return isomem_check_element(to, "sig_addr", what.signal, sizeof *what.signal, what.op == SHMEM_SIGNAL_ADD, pe) &&
+           isomem_check(what.op == SHMEM_SIGNAL_SET || what.op == SHMEM_SIGNAL_ADD, ISOMEM_FAULT_SIGNAL_OP, to,
+                        "sig_op", (uint64_t)what.op);
 }
 
 ISOMEM_DEVICE void isomem_update_signal(uint64_t *on_peer, uint64_t value, int signal_op) {
@@ -97,11 +101,6 @@ struct isomem_transfer_call {
     size_t nelems, size;
     int pe;
     ptrdiff_t dest_stride, source_stride;
-};
-
-struct isomem_signal_call {
-    uint64_t *signal, value;
-    int op;
 };
 
 ISOMEM_DEVICE void isomem_signal_remote(const char *call, const isomem_signal_call &what, int pe) {
@@ -124,16 +123,17 @@ ISOMEM_DEVICE void isomem_move_remote(Group group, const isomem_transfer_call &w
 
 // A put or get with a bad argument or a remote PE.
 template <class Way, bool Signals, class Group>
-ISOMEM_DEVICE_COLD void isomem_slow_transfer(Group group, const char *call, void *dest, const void *source,
+ISOMEM_DEVICE void isomem_slow_transfer(Group group, const char *call, void *dest, const void *source,
                                              size_t nelems, uint32_t size, int pe, isomem_signal_call signal) {
     struct {
         isomem_transfer_call what;
         isomem_signal_call signal;
     } storage = {{call, dest, source, nelems, size, pe, 1, 1}, signal}, &kept = isomem_in_memory(storage);
     const isomem_transfer_call &what = kept.what;
-    if (!isomem_check_transfer<true>(Way::PUTS, what.call, what.dest, what.source, what.nelems, what.size, what.pe) ||
-        (Signals && !isomem_check_signal<true>(what.call, kept.signal.signal, kept.signal.op, what.pe)))
-        return;
+    isomem_complaint complaint = {};
+    if (!isomem_check_transfer(Way::PUTS, &complaint, what.dest, what.source, what.nelems, what.size, what.pe) ||
+        (Signals && !isomem_check_signal(&complaint, kept.signal, what.pe)))
+        return complaint.report(isomem_state.world, what.call);
     group.sync();
     isomem_move_remote<Way>(group, what);
     group.sync();
@@ -152,8 +152,8 @@ ISOMEM_DEVICE void isomem_release_signal(const isomem_signal_call &on_peer) {
 template <class Way, bool Signals, class Group>
 ISOMEM_DEVICE_COLD void isomem_transfer_array(Group group, const char *call, void *dest, const void *source,
                                               size_t nelems, uint32_t size, int pe, isomem_signal_call signal) {
-    if (__builtin_expect(!isomem_check_transfer<false>(Way::PUTS, call, dest, source, nelems, size, pe) ||
-                             (Signals && !isomem_check_signal<false>(call, signal.signal, signal.op, pe)),
+    if (__builtin_expect(!isomem_check_transfer(Way::PUTS, isomem_quick(), dest, source, nelems, size, pe) ||
+                             (Signals && !isomem_check_signal(isomem_quick(), signal, pe)),
                          0))
         return isomem_slow_transfer<Way, Signals>(group, call, dest, source, nelems, size, pe, signal);
     isomem_signal_call storage = {isomem_peer_word(signal.signal, pe), signal.value, signal.op};
@@ -169,8 +169,8 @@ ISOMEM_DEVICE_COLD void isomem_transfer_array(Group group, const char *call, voi
 template <class Way, bool Signals = false, class Group>
 ISOMEM_DEVICE void isomem_transfer(Group group, const char *call, void *dest, const void *source, size_t nelems,
                                    size_t size, int pe, isomem_signal_call signal = {}) {
-    const uint32_t z = isomem_zero();
-    isomem_transfer_array<Way, Signals>(group, call+z, (char*)dest+z, (const char*)source+z, nelems+z, (uint32_t)size, pe+z, Signals ? isomem_signal_call{signal.signal+z,signal.value+z,signal.op} : signal);
+    isomem_require_gpu();
+    isomem_transfer_array<Way, Signals>(group, call, dest, source, nelems, (uint32_t)size, pe, signal);
 }
 
 // One thread copies one element in line, where a value that it has just stored need not be loaded again.
@@ -178,10 +178,10 @@ template <class Way, bool Signals = false>
 ISOMEM_DEVICE void isomem_transfer(isomem_thread_group group, const char *call, void *dest, const void *source,
                                    size_t nelems, size_t size, int pe, isomem_signal_call signal = {}) {
     if (size == 1 || size > 8 || nelems != 1 ||
-        __builtin_expect(!isomem_check_transfer<false, false>(Way::PUTS, call, dest, source, 1, size, pe) ||
-                             (Signals && !isomem_check_signal<false>(call, signal.signal, signal.op, pe)),
+        __builtin_expect(!isomem_check_transfer<false>(Way::PUTS, isomem_quick(), dest, source, 1, size, pe) ||
+                             (Signals && !isomem_check_signal(isomem_quick(), signal, pe)),
                          0))
-        return isomem_transfer_array<Way, Signals>(group, call, dest, source, nelems, (uint32_t)size, pe, signal);
+        return isomem_transfer<Way, Signals, isomem_thread_group>(group, call, dest, source, nelems, size, pe, signal);
     uint64_t *on_peer = isomem_peer_word(signal.signal, pe);
     ISOMEM_WITH_WORD(size, Way::store((Word *)isomem_side(Way::PUTS, dest, pe),
                                       Way::load((const Word *)isomem_side(!Way::PUTS, source, pe))));
@@ -189,12 +189,12 @@ ISOMEM_DEVICE void isomem_transfer(isomem_thread_group group, const char *call, 
         isomem_release_signal({on_peer, signal.value, signal.op});
 }
 
-ISOMEM_DEVICE bool isomem_check_strided(bool on_peer, const isomem_transfer_call &what, const char *argument,
-                                        const void *address, ptrdiff_t stride) {
+ISOMEM_DEVICE bool isomem_check_strided(bool on_peer, isomem_complaint *complaint, const isomem_transfer_call &what,
+                                        const char *argument, const void *address, ptrdiff_t stride) {
     on_peer = on_peer && !isomem_is_own_memory(address, what.pe);
     const size_t bytes = isomem_strided_bytes(stride, what.nelems, what.size);
-    return isomem_check(bytes != 0, ISOMEM_FAULT_STRIDE, what.call, argument, (uint64_t)stride, what.nelems) &&
-           isomem_check_buffer(on_peer, what.call, argument,
+    return isomem_check(bytes != 0, ISOMEM_FAULT_STRIDE, complaint, argument, (uint64_t)stride, what.nelems) &&
+           isomem_check_buffer(on_peer, complaint, argument,
                                on_peer ? isomem_strided_start(address, stride, bytes, what.size) : address, bytes,
                                isomem_alignment(what.size));
 }
@@ -205,10 +205,12 @@ ISOMEM_DEVICE_COLD void isomem_transfer_strided(Group group, const char *call, v
                                                 uint32_t size, int pe) {
     isomem_transfer_call storage = {call, dest, source, nelems, size, pe, dest_stride, source_stride};
     const isomem_transfer_call &what = isomem_in_memory(storage);
-    if (!isomem_check_pe(what.call, what.pe) || !what.nelems ||
-        !isomem_check_strided(Way::PUTS, what, "dest", what.dest, what.dest_stride) ||
-        !isomem_check_strided(!Way::PUTS, isomem_in_memory(what), "source", what.source, what.source_stride))
-        return;
+    isomem_complaint complaint = {};
+    if (!isomem_check_pe(&complaint, what.pe) ||
+        (what.nelems && !(isomem_check_strided(Way::PUTS, &complaint, what, "dest", what.dest, what.dest_stride) &&
+                          isomem_check_strided(!Way::PUTS, &complaint, isomem_in_memory(what), "source", what.source,
+                                               what.source_stride))))
+        return complaint.report(isomem_state.world, what.call);
     group.sync();
     if (isomem_is_remote(what.pe))
         isomem_move_remote<Way>(group, what);
@@ -240,21 +242,23 @@ ISOMEM_DEVICE T isomem_g(const char *call, const T *source, int pe) {
 }
 
 ISOMEM_DEVICE_COLD void isomem_slow_signal(const char *call, isomem_signal_call what, int pe) {
-    if (isomem_check_signal<true>(call, what.signal, what.op, pe))
+    isomem_complaint complaint = {};
+    if (isomem_check_signal(&complaint, what, pe))
         isomem_signal_remote(call, what, pe);
+    else
+        complaint.report(isomem_state.world, call);
 }
 
 ISOMEM_DEVICE void isomem_signal(const char *call, uint64_t *signal, uint64_t value, int signal_op, int pe) {
-    if (__builtin_expect(isomem_check_signal<false>(call, signal, signal_op, pe), 1))
-        isomem_update_signal(isomem_peer_word(signal, pe), value, signal_op);
-    else
-        isomem_slow_signal(call, {signal, value, signal_op}, pe);
+    if (__builtin_expect(isomem_check_signal(isomem_quick(), {signal, value, signal_op}, pe), 1))
+        return isomem_update_signal(isomem_peer_word(signal, pe), value, signal_op);
+    isomem_require_gpu();
+    isomem_slow_signal(call, {signal, value, signal_op}, pe);
 }
 
-ISOMEM_DEVICE void *isomem_ptr(const char *call, const void *address, int pe) {
-    return isomem_check_attached(call) && !isomem_is_remote(pe) && isomem_in_heap(address, 0)
-               ? isomem_side(true, address, pe)
-               : nullptr;
+ISOMEM_DEVICE void *isomem_ptr(const void *address, int pe) {
+    isomem_require_gpu();
+    return !isomem_is_remote(pe) && isomem_in_heap(address, 0) ? isomem_side(true, address, pe) : nullptr;
 }
 
 #endif

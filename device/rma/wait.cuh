@@ -11,24 +11,29 @@ ISOMEM_DEVICE T isomem_acquire(const T *address) {
     return isomem_bit_cast<T>(isomem_load_acquire_sys((const Word *)address));
 }
 
-template <bool Report = true>
-ISOMEM_DEVICE bool isomem_check_comparison(const char *call, int comparison) {
-    return isomem_check<Report>(comparison >= SHMEM_CMP_EQ && comparison <= SHMEM_CMP_GE, ISOMEM_FAULT_COMPARISON, call,
-                                "cmp", (uint64_t)comparison);
+template <class To>
+ISOMEM_DEVICE bool isomem_check_comparison(To to, int comparison) {
+    return isomem_check(comparison >= SHMEM_CMP_EQ && comparison <= SHMEM_CMP_GE, ISOMEM_FAULT_COMPARISON, to, "cmp",
+                        (uint64_t)comparison);
 }
 
-ISOMEM_DEVICE_COLD void isomem_explain_wait(const char *call, const char *argument, const void *address, size_t size,
+template <class To>
+ISOMEM_DEVICE bool isomem_check_wait(To to, const char *argument, const void *address, size_t size, int comparison) {
+    return isomem_check_symmetric(to, argument, address, size, size) && isomem_check_comparison(to, comparison);
+}
+
+ISOMEM_DEVICE_COLD void isomem_explain_wait(const char *call, const char *argument, const void *address, uint32_t size,
                                             int comparison) {
-    if (isomem_check_symmetric(call, argument, address, size, size))
-        isomem_check_comparison(call, comparison);
+    isomem_complaint complaint = {};
+    isomem_check_wait(&complaint, argument, address, size, comparison);
+    complaint.report(isomem_state.world, call);
 }
 
-ISOMEM_DEVICE bool isomem_accept_wait(const char *call, const char *argument, const void *address, size_t size,
+ISOMEM_DEVICE bool isomem_accept_wait(const char *call, const char *argument, const void *address, uint32_t size,
                                       int comparison) {
-    if (__builtin_expect(isomem_check_symmetric<false>(call, argument, address, size, size) &&
-                             isomem_check_comparison<false>(call, comparison),
-                         1))
+    if (__builtin_expect(isomem_check_wait(isomem_quick(), argument, address, size, comparison), 1))
         return true;
+    isomem_require_gpu();
     isomem_explain_wait(call, argument, address, size, comparison);
     return false;
 }
@@ -58,8 +63,7 @@ ISOMEM_DEVICE int isomem_test(const char *call, const T *address, int comparison
 }
 
 ISOMEM_DEVICE uint64_t isomem_signal_fetch(const char *call, const uint64_t *signal) {
-    return isomem_check_symmetric(call, "sig_addr", signal, sizeof *signal, sizeof *signal) ? isomem_acquire(signal)
-                                                                                            : 0;
+    return isomem_accept_wait(call, "sig_addr", signal, sizeof *signal, SHMEM_CMP_EQ) ? isomem_acquire(signal) : 0;
 }
 
 enum class isomem_quantity { all, any, some };
@@ -69,14 +73,13 @@ ISOMEM_DEVICE_COLD size_t isomem_watch_set(const char *call, isomem_quantity qua
                                            isomem_condition set, size_t *indices) {
     const size_t none = quantity == isomem_quantity::any ? ~(size_t)0 : 0;
     const bool some = quantity == isomem_quantity::some;
-    if (!isomem_check_attached(call) || !isomem_check_comparison(call, set.comparison) ||
-        !isomem_check_count(call, set.nelems, set.size))
-        return none;
-    if (set.nelems && !(isomem_check_symmetric(call, "ivars", set.ivars, set.nelems * set.size, set.size) &&
-                        isomem_check_aligned(call, "status", set.status, sizeof(int)) &&
-                        (!vector || isomem_check_local(call, "cmp_values", set.operands, set.size)) &&
-                        (!some || isomem_check_local(call, "indices", indices, sizeof(size_t)))))
-        return none;
+    isomem_complaint complaint = {}, *to = &complaint;
+    if (!isomem_check_comparison(to, set.comparison) || !isomem_check_count(to, set.nelems, set.size) ||
+        (set.nelems && !(isomem_check_symmetric(to, "ivars", set.ivars, set.nelems * set.size, set.size) &&
+                         isomem_check_aligned(to, "status", set.status, sizeof(int)) &&
+                         (!vector || isomem_check_local(to, "cmp_values", set.operands, set.size)) &&
+                         (!some || isomem_check_local(to, "indices", indices, sizeof(size_t))))))
+        return complaint.report(isomem_state.world, call), none;
     if (quantity == isomem_quantity::all)
         return isomem_all_hold(isomem_state.world, call, set, wait);
     // A kernel has nowhere to keep a cursor. Starting at random passes no element over for ever.

@@ -77,6 +77,14 @@ inline void isomem_store_relaxed_sys(isomem_vector *to, isomem_vector value) {
 }
 inline void isomem_store_streaming(isomem_vector *to, isomem_vector value) { isomem_store_weak(to, value); }
 
+template <class T>
+T *isomem_opaque(T *address) {
+    return address;
+}
+template <class T>
+T &isomem_in_memory(T &variable) {
+    return variable;
+}
 inline bool isomem_is_global(const void *address) { return shim::is_global(address); }
 
 inline void isomem_discard_line(const isomem_vector *line) {
@@ -122,7 +130,7 @@ inline void isomem_let_next_kernel_start() { shim::let_next_kernel_start(); }
 
 inline uint64_t isomem_clock_ns() { return shim::clock_ns(); }
 inline void isomem_sleep_ns(uint32_t duration) { shim::sleep_ns(duration); }
-inline void isomem_abort_kernel(const char *message) { shim::abort_kernel(message); }
+[[noreturn]] inline void isomem_abort_kernel(const char *message) { shim::abort_kernel(message); }
 
 inline float isomem_add(float a, float b) { return shim::canonical(a + b); }
 inline float isomem_multiply(float a, float b) { return shim::canonical(a * b); }
@@ -154,7 +162,7 @@ inline uint32_t isomem_add_bf16x2(uint32_t a, uint32_t b) {
     return isomem_round_bf16x2(sum(0), sum(16));
 }
 inline uint32_t isomem_shift_bytes(uint32_t low, uint32_t high, uint32_t bytes) {
-    return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> (8 * bytes % 32));
+    return static_cast<uint32_t>((uint64_t{high} << 32 | low) >> (8 * bytes));
 }
 
 inline isomem_vector isomem_multicast_sum_f16(const isomem_vector *from) {
