@@ -153,39 +153,34 @@ ISOMEM_DEVICE void isomem_copy(Group group, void *to, const void *from, size_t b
     isomem_copy_bytes<Way>(group.rank(), group.size(), (char *)to, (const char *)from, bytes);
 }
 
-// Strides count bytes, from one of this thread's elements to its next. It has `count` of them.
+// Strides count bytes, from one of this thread's elements to its next. It takes every `size`-th of those `left`.
 template <class Way, class Word>
-ISOMEM_DEVICE void isomem_copy_words(char *to, const char *from, ptrdiff_t to_stride, ptrdiff_t from_stride,
-                                     int64_t count) {
-    constexpr int depth = 4;
+ISOMEM_DEVICE void isomem_copy_words(int size, char *to, const char *from, ptrdiff_t to_stride, ptrdiff_t from_stride,
+                                     int64_t left) {
+    constexpr int depth = sizeof(Word) < 8 ? 4 : 2;
     ISOMEM_NO_UNROLL
-    for (; count > 0; count -= depth) {
+    for (; left > (depth - 1) * size; left -= depth * size) {
         Word batch[depth];
         ISOMEM_UNROLL
-        for (int k = 0; k < depth; k++, from += from_stride)
-            batch[k] = k < count ? Way::load((const Word *)from) : 0;
+        for (int k = 0; k < depth; k++, from = isomem_opaque(from + from_stride))
+            batch[k] = Way::load((const Word *)from);
         ISOMEM_UNROLL
-        for (int k = 0; k < depth; k++, to += to_stride)
-            if (k < count)
-                Way::store((Word *)to, batch[k]);
+        for (int k = 0; k < depth; k++, to = isomem_opaque(to + to_stride))
+            Way::store((Word *)to, batch[k]);
     }
+    ISOMEM_NO_UNROLL
+    for (; left > 0; left -= size, from = isomem_opaque(from + from_stride), to = isomem_opaque(to + to_stride))
+        Way::store((Word *)to, Way::load((const Word *)from));
 }
 
-template <class Way>
-ISOMEM_DEVICE void isomem_copy_spaced(char *to, const char *from, ptrdiff_t to_stride, ptrdiff_t from_stride,
-                                           int64_t count, uint32_t element) {
-    ISOMEM_WITH_WORD(element, isomem_copy_words<Way, Word>(to, from, to_stride, from_stride, count));
-}
-
-// Strides count elements. One of 16 bytes takes two passes.
+// Strides count elements. Of those of 16 bytes, this copies the first halves.
 template <class Way>
 ISOMEM_DEVICE void isomem_copy_strided(int rank, int size, char *to, const char *from, ptrdiff_t to_stride,
-                                       ptrdiff_t from_stride, size_t count, size_t element) {
-    const ptrdiff_t to_bytes = to_stride * (ptrdiff_t)element, from_bytes = from_stride * (ptrdiff_t)element;
-    ISOMEM_NO_UNROLL
-    for (size_t at = 0; at < element; at += 8)
-        isomem_copy_spaced<Way>(to + rank * to_bytes + at, from + rank * from_bytes + at, size * to_bytes,
-                                size * from_bytes, (int64_t)((count + size - 1 - rank) / size), (uint32_t)element);
+                                       ptrdiff_t from_stride, size_t count, uint32_t element) {
+    to_stride *= element, from_stride *= element;
+    to += rank * to_stride, from += rank * from_stride;
+    ISOMEM_WITH_WORD(element, isomem_copy_words<Way, Word>(size, to, from, size * to_stride, size * from_stride,
+                                                           (int64_t)count - rank));
 }
 
 #endif

@@ -47,7 +47,7 @@ ISOMEM_DEVICE_COLD int isomem_standard_collective(Group group, const char *call,
     const isomem_signature signature =
         isomem_standard_signature(what, nelems, isomem_offset_in_heap(dest), isomem_offset_in_heap(source));
     if (team->spans)
-        return isomem_remote_collective<true>(group, call, *team, signature, dest, source) ? SHMEMX_SUCCESS
+        return isomem_remote_collective<true>(group, call, *team, &signature, dest, source) ? SHMEMX_SUCCESS
                                                                                            : SHMEMX_ERROR_PEER;
     isomem_complete_remote(group, call);
     if (!isomem_barrier(group, call, *team, &signature))

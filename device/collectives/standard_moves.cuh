@@ -3,9 +3,8 @@
 #ifndef ISOMEM_DEVICE_COLLECTIVES_STANDARD_MOVES_CUH
 #define ISOMEM_DEVICE_COLLECTIVES_STANDARD_MOVES_CUH
 
-#include "../base/copy.cuh"
 #include "../base/formats.cuh"
-#include "../base/group.cuh"
+#include "../base/light_copy.cuh"
 #include "../base/peer.cuh"
 #include "standard.h"
 
@@ -141,14 +140,22 @@ ISOMEM_DEVICE void isomem_standard_reduce(int rank, int size, const isomem_team_
     isomem_reduce_elements(rank, size, team, share, what.element, what.size);
 }
 
+template <class Way, bool Light>
+ISOMEM_DEVICE void isomem_standard_copy(int rank, int size, char *to, const char *from, size_t bytes) {
+    if constexpr (Light)
+        isomem_copy_lightly<Way>(rank, size, to, from, bytes);
+    else
+        isomem_copy_in_line<Way, 8>(rank, size, to, from, bytes);
+}
+
 // A broadcast pulls, so that the PEs share the work. The others push, to every peer at once if there are the threads.
-// The default depth keeps a caller within the 64 registers that a block of 1,024 threads allows.
-template <int Depth = 4>
+// Light is for the program's kernels.
+template <bool Light = true>
 ISOMEM_DEVICE void isomem_standard_move(int rank, int size, const isomem_team_view &team, isomem_standard_call what,
                                         char *dest, const char *source, size_t part) {
     if (what.collective == ISOMEM_COLLECTIVE_STANDARD_BROADCAST) {
         if (dest != source || team.rank != what.root)
-            isomem_copy_in_line<isomem_from_peer, Depth>(rank, size, dest, isomem_peer(team, source, what.root), part);
+            isomem_standard_copy<isomem_from_peer, Light>(rank, size, dest, isomem_peer(team, source, what.root), part);
         return;
     }
     const int each = size / team.size;
@@ -159,7 +166,7 @@ ISOMEM_DEVICE void isomem_standard_move(int rank, int size, const isomem_team_vi
         char *to = isomem_peer(team, dest + part * team.rank, peer);
         const char *from = source + (what.collective == ISOMEM_COLLECTIVE_STANDARD_ALLTOALL ? part * peer : 0);
         if (to != from)
-            isomem_copy_in_line<isomem_to_peer, Depth>(rank % width, width, to, from, part);
+            isomem_standard_copy<isomem_to_peer, Light>(rank % width, width, to, from, part);
     }
 }
 

@@ -57,21 +57,18 @@ ISOMEM_DEVICE_COLD void isomem_report_barrier(const isomem_team_view &team, int 
         }
     }
     report.wait = ISOMEM_WAIT_BARRIER, report.number = number, report.missing = missing;
-    isomem_post_report(team, fault, call);
+    isomem_post_report_in_line(team, fault, call);
 }
 
-// Reports its own fault, so that the report need not wait for a lane whose peer never comes.
-ISOMEM_DEVICE_COLD bool isomem_await_flag(const isomem_team_view &team, const char *call, uint64_t number, int rank,
-                                          uint64_t mine) {
-    int fault = ISOMEM_FAULT_NONE;
-    for (isomem_deadline deadline = {}; !fault;) {
-        const uint64_t flag = isomem_load_acquire_sys(&team.header->barriers[number % 2][rank]);
-        if (flag == mine)
-            return true;
-        fault = (flag ^ mine) & ISOMEM_BARRIER_TAG ? isomem_wait_fault(team, deadline) : ISOMEM_FAULT_MISMATCH;
+// Returns the fault, if any.
+ISOMEM_DEVICE int isomem_await_flag(const isomem_team_view &team, const uint64_t *flag, uint64_t mine) {
+    uint64_t seen = 0;
+    for (isomem_deadline deadline = {};;) {
+        if (__builtin_expect(isomem_comes_soon(flag, [&](uint64_t word) { return (seen = word) == mine; }), 1))
+            return ISOMEM_FAULT_NONE;
+        if (const int fault = (seen ^ mine) & ISOMEM_BARRIER_TAG ? isomem_check_deadline(team, deadline) : ISOMEM_FAULT_MISMATCH)
+            return fault;
     }
-    isomem_report_barrier(team, fault, call, number, mine);
-    return false;
 }
 
 // The threads of one warp, or one thread, take the peers in turn. False in a lane that gave up.
@@ -90,30 +87,29 @@ ISOMEM_DEVICE bool isomem_exchange_flags(Lanes lanes, const char *call, const is
     const bool has_peer = lanes.rank() < team.size && lanes.rank() != team.rank;
     uint64_t *first = isomem_peer(team, flags + team.rank, has_peer ? lanes.rank() : 0);
     lanes.sync(); // every lane has read the count
-    if (__builtin_expect(failure || poison, 0)) {
-        isomem_report_barrier(team, failure ? ISOMEM_FAULT_KNOWN : ISOMEM_FAULT_POISONED, call, number, mine);
-        return false;
+    int fault = failure ? ISOMEM_FAULT_KNOWN : poison ? ISOMEM_FAULT_POISONED : ISOMEM_FAULT_NONE;
+    if (__builtin_expect(!fault, 1)) {
+        isomem_fence_release_sys();
+        if (has_peer)
+            isomem_store_relaxed_sys(first, mine);
+        if (lanes.rank() == 0)
+            isomem_store_relaxed_sys(&team.counters->barriers, number);
+        // With a lane for each peer the loops are seldom needed, and they cost 0.1 us.
+        if (team.size <= lanes.size() &&
+            (!has_peer || isomem_comes_soon(flags + lanes.rank(), [&](uint64_t flag) { return flag == mine; })))
+            return true;
+        ISOMEM_NO_UNROLL
+        for (int rank = lanes.rank() + lanes.size(); rank < team.size; rank += lanes.size())
+            isomem_store_relaxed_sys(isomem_peer(team, flags + team.rank, rank), mine);
+        ISOMEM_NO_UNROLL
+        for (int rank = lanes.rank(); rank < team.size && !fault; rank += lanes.size())
+            if (rank != team.rank)
+                fault = isomem_await_flag(team, team.header->barriers[number % 2] + rank, mine);
     }
-    isomem_fence_release_sys();
-    if (has_peer)
-        isomem_store_relaxed_sys(first, mine);
-    if (lanes.rank() == 0)
-        isomem_store_relaxed_sys(&team.counters->barriers, number);
-    const auto comes = [&](int rank) {
-        return isomem_comes_soon(flags + rank, [&](uint64_t flag) { return flag == mine; }) ||
-               isomem_await_flag(team, call, number, rank, mine);
-    };
-    // With a lane for each peer the loops are not needed, and they cost 0.1 us.
-    if (team.size <= lanes.size())
-        return !has_peer || comes(lanes.rank());
-    ISOMEM_NO_UNROLL
-    for (int rank = lanes.rank() + lanes.size(); rank < team.size; rank += lanes.size())
-        isomem_store_relaxed_sys(isomem_peer(team, flags + team.rank, rank), mine);
-    ISOMEM_NO_UNROLL
-    for (int rank = lanes.rank(); rank < team.size; rank += lanes.size())
-        if (rank != team.rank && !comes(rank))
-            return false;
-    return true;
+    // Each lane reports for itself, so that the report need not wait for one whose peer never comes.
+    if (__builtin_expect(fault, 0))
+        isomem_report_barrier(team, fault, call, number, mine);
+    return !fault;
 }
 
 // Whatever each group wrote before it is visible to every group after it. False if it gave up, or if the PEs'

@@ -16,32 +16,20 @@ ISOMEM_DEVICE void isomem_complete_remote(Group group, const char *call) {
     group.sync();
 }
 
-struct isomem_remote_call {
-    isomem_remote_errand errand;
-    isomem_signature signature;
-    void *dest;
-    const void *source;
-};
-
-ISOMEM_DEVICE_COLD bool isomem_hand_over(isomem_remote_call &remote) {
-    return isomem_post_step(remote.errand, [&](isomem_remote_step &step) {
-        step.signature = remote.signature, step.part = ISOMEM_REMOTE_WHOLE, step.run = nullptr;
-        step.arguments[0] = (uintptr_t)remote.dest, step.arguments[1] = (uintptr_t)remote.source;
-        step.call[isomem_copy_name(step.call, ISOMEM_CALL_NAME_BYTES, remote.errand.call)] = 0;
-    });
-}
-
-// The host carries out the collective while the group waits. False if it gave up.
+// The host carries out the collective, which without Copies is a barrier, while the group waits. False if it gave up.
 template <bool Copies = false, class Group>
-ISOMEM_DEVICE bool isomem_remote_collective(Group group, const char *call, const isomem_team_view &team,
-                                            const isomem_signature signature = {ISOMEM_COLLECTIVE_STANDARD_BARRIER, 0,
-                                                                                0, 0, 0, 0, 0, 0, 0},
-                                            void *dest = nullptr, const void *source = nullptr) {
-    isomem_remote_call storage = {{isomem_state.queue, team, call}, signature, dest, source},
-                       &remote = isomem_in_memory(storage);
+ISOMEM_DEVICE_COLD bool isomem_remote_collective(Group group, const char *call, const isomem_team_view &team,
+                                                 const isomem_signature *signature = nullptr, void *dest = nullptr,
+                                                 const void *source = nullptr) {
+    isomem_remote_errand storage = {isomem_state.queue, team, call}, &errand = isomem_in_memory(storage);
     group.sync();
-    const bool posted = group.rank() == 0 && isomem_hand_over(remote);
-    return isomem_await_steps<Copies>(group, remote.errand, posted);
+    const bool posted = group.rank() == 0 && isomem_post_step(errand, [&](isomem_remote_step &step) {
+        step.signature = Copies ? *signature : isomem_signature{ISOMEM_COLLECTIVE_STANDARD_BARRIER, 0, 0, 0, 0, 0, 0, 0, 0};
+        step.part = ISOMEM_REMOTE_WHOLE, step.run = nullptr;
+        step.arguments[0] = (uintptr_t)dest, step.arguments[1] = (uintptr_t)source;
+        step.call[isomem_copy_name(step.call, ISOMEM_CALL_NAME_BYTES, errand.call)] = 0;
+    });
+    return isomem_await_steps<Copies>(group, errand, posted);
 }
 
 #endif

@@ -25,7 +25,7 @@ ISOMEM_DEVICE bool isomem_post_step(isomem_remote_errand &errand, Fill fill) {
 }
 
 // For one thread. Done means that all of the team's steps are; one that fails is never counted.
-ISOMEM_DEVICE_COLD isomem_step_news isomem_await_step_news(isomem_remote_errand &errand) {
+ISOMEM_DEVICE isomem_step_news isomem_await_step_news(isomem_remote_errand &errand) {
     const uint64_t posted = isomem_load_relaxed_sys(&errand.team.counters->remote_steps);
     for (errand.wait = {}; isomem_load_acquire_sys(&errand.team.page->answered) < posted;) {
         if (isomem_load_acquire_sys(&errand.team.page->copy.bytes))
@@ -39,7 +39,7 @@ ISOMEM_DEVICE_COLD isomem_step_news isomem_await_step_news(isomem_remote_errand 
     return ISOMEM_STEP_DONE;
 }
 
-ISOMEM_DEVICE_COLD void isomem_make_copy(int thread, int threads, const isomem_step_copy *copy) {
+ISOMEM_DEVICE void isomem_make_copy(int thread, int threads, const isomem_step_copy *copy) {
     // NOLINTBEGIN(performance-no-int-to-ptr)
     char *to = (char *)isomem_load_relaxed_sys(&copy->to);
     const char *from = (const char *)isomem_load_relaxed_sys(&copy->from);

@@ -32,7 +32,7 @@ ISOMEM_DEVICE_COLD void isomem_report_wait(const isomem_team_view &team, int fau
     report.wait = ISOMEM_WAIT_VALUE;
     report.values[0] = (uintptr_t)address, report.values[1] = comparison;
     report.values[2] = operand, report.values[3] = seen;
-    isomem_post_report(team, fault, call);
+    isomem_post_report_in_line(team, fault, call);
 }
 
 // An element widened to 64 bits, with its sign if it has one.

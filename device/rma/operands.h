@@ -15,8 +15,8 @@ ISOMEM_ANYWHERE size_t isomem_alignment(size_t size) { return size < 8 ? size : 
 /* The bytes from the lowest to the end of the highest of nelems >= 1 strided elements; 0 if they are too many. */
 ISOMEM_ANYWHERE size_t isomem_strided_bytes(ptrdiff_t stride, size_t nelems, size_t size) {
     const uint64_t step = stride < 0 ? 0 - (uint64_t)stride : (uint64_t)stride;
-    const int small = !((step | nelems) >> 24); /* which spares the division */
-    return small || !step || nelems - 1 <= ISOMEM_MOST_BYTES / size / step ? ((nelems - 1) * step + 1) * size : 0;
+    const int fits = (double)(nelems - 1) * (double)step * (double)size <= (double)ISOMEM_MOST_BYTES;
+    return fits ? ((nelems - 1) * step + 1) * size : 0;
 }
 
 ISOMEM_ANYWHERE const char *isomem_strided_start(const void *first, ptrdiff_t stride, size_t bytes, size_t size) {

@@ -98,7 +98,8 @@ struct isomem_transfer_call {
     const char *call;
     void *dest;
     const void *source;
-    size_t nelems, size;
+    size_t nelems;
+    uint32_t size;
     int pe;
     ptrdiff_t dest_stride, source_stride;
 };
@@ -115,7 +116,7 @@ ISOMEM_DEVICE void isomem_move_remote(Group group, const isomem_transfer_call &w
         {isomem_state.queue, isomem_state.world, what.call},
         {(char *)(puts ? what.source : what.dest), isomem_offset_in_heap(puts ? what.dest : what.source),
          puts ? what.source_stride : what.dest_stride, puts ? what.dest_stride : what.source_stride, what.nelems,
-         (uint32_t)what.size, what.pe},
+         what.size, what.pe},
         (uint32_t)group.rank(),
         (uint32_t)group.size()};
     isomem_in_memory(transfer).run();
@@ -215,8 +216,10 @@ ISOMEM_DEVICE_COLD void isomem_transfer_strided(Group group, const char *call, v
     if (isomem_is_remote(what.pe))
         isomem_move_remote<Way>(group, what);
     else
-        isomem_copy_strided<Way>(group.rank(), group.size(), isomem_side(Way::PUTS, what.dest, what.pe),
-                                 isomem_side(!Way::PUTS, what.source, what.pe), what.dest_stride, what.source_stride,
+        ISOMEM_NO_UNROLL
+        for (uint32_t at = 0; at < what.size; at += 8)
+        isomem_copy_strided<Way>(group.rank(), group.size(), isomem_side(Way::PUTS, what.dest, what.pe) + at,
+                                 isomem_side(!Way::PUTS, what.source, what.pe) + at, what.dest_stride, what.source_stride,
                                  what.nelems, what.size);
     group.sync();
 }

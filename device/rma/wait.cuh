@@ -70,7 +70,8 @@ enum class isomem_quantity { all, any, some };
 
 // What the call of that quantity returns. `vector` says that the caller was to give an operand for each element.
 ISOMEM_DEVICE_COLD size_t isomem_watch_set(const char *call, isomem_quantity quantity, bool wait, bool vector,
-                                           isomem_condition set, size_t *indices) {
+                                           isomem_condition given, size_t *indices) {
+    const isomem_condition &set = isomem_in_memory(given);
     const size_t none = quantity == isomem_quantity::any ? ~(size_t)0 : 0;
     const bool some = quantity == isomem_quantity::some;
     isomem_complaint complaint = {}, *to = &complaint;
