@@ -106,7 +106,7 @@ ISOMEM_DEVICE void isomem_help_inbound(const isomem_team_view &) {}
 #else
 // For any thread that waits. The host's kernels get no SM while the program's fill a GPU under MPS, so it asks for
 // help.
-ISOMEM_DEVICE_COLD void isomem_help_inbound(const isomem_team_view &team) {
+ISOMEM_DEVICE void isomem_help_inbound(const isomem_team_view &team) {
     const isomem_status_page *of_world = team.page - (uint32_t)team.handle % SHMEMX_MAX_TEAMS; // the first of all
     isomem_inbound_cursor storage;
     isomem_inbound_cursor &cursor = isomem_in_memory(storage);
