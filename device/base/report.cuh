@@ -21,6 +21,7 @@ ISOMEM_DEVICE bool isomem_claim_report(const isomem_team_view &team) {
 // Returns the length, and writes no terminator.
 ISOMEM_DEVICE int isomem_copy_name(char *to, int room, const char *name) {
     int length = 0;
+    name = isomem_opaque(name); // or a known one is loaded whole, a register for each byte
     ISOMEM_NO_UNROLL
     for (; length < room - 1 && name[length]; length++)
         to[length] = name[length];
@@ -29,7 +30,7 @@ ISOMEM_DEVICE int isomem_copy_name(char *to, int room, const char *name) {
 
 // Unless every PE finds the fault itself, the peers are told now, and need not wait for their own deadlines.
 ISOMEM_DEVICE void isomem_post_report_in_line(const isomem_team_view &team, int fault, const char *call,
-                                           bool found_by_all = false) {
+                                              bool found_by_all = false) {
     isomem_status_page *page = team.page;
     page->report.fault = fault;
     page->report.poison = isomem_load_relaxed_sys(&team.header->poison);

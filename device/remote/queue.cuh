@@ -41,6 +41,7 @@ struct isomem_remote_errand {
 
     // An error on the team does not end this wait: a ticket that is given up stops the ring for every team.
     ISOMEM_DEVICE bool await(isomem_remote_phase phase) {
+        ISOMEM_NO_UNROLL
         for (wait = {}; isomem_load_acquire_sys(&slot()->state) != isomem_remote_state(ticket, phase);) {
             if (isomem_load_relaxed_sys(&queue.slots->stopped) || wait.is_overdue(team)) {
                 isomem_store_relaxed_sys(&queue.slots->stopped, (uint64_t)1);
