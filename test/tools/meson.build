@@ -11,7 +11,9 @@ endforeach
 
 foreach name : ['allreduce', 'alltoallv', 'clipped_sum', 'moe_layer', 'nvshmem_ring', 'put_signal']
   program = executable(name + '-on-shim', on_shim[name], dependencies: [isomem_nvshmem_dep, shim_dep], include_directories: ['.', '../../examples'], kwargs: shim_code)
-  pe_tests += {'name': 'example-@0@-on-shim'.format(name), 'suite': 'shim', 'program': program}
+  # With a small scratch, its longest parts go in bulk.
+  env = name == 'clipped_sum' ? {'SHMEMX_SCRATCH_SIZE': '4M'} : {}
+  pe_tests += {'name': 'example-@0@-on-shim'.format(name), 'suite': 'shim', 'program': program, 'env': env}
 endforeach
 
 bench_on_shim = executable(
