@@ -115,6 +115,19 @@ struct isomem_moe_sum {
                           isomem_lanes<float>{{at[i][k], at[i][k + 1], at[i][k + 2], at[i][k + 3]}}));
         }
     }
+
+    ISOMEM_DEVICE void store_partial(isomem_vector *to) const {
+        each_vector([&](uint32_t vector, uint32_t half, isomem_vector value) {
+            isomem_store_weak(to + (half * vectors + vector), value);
+        });
+    }
+
+    ISOMEM_DEVICE void store_result(char *dest, uint64_t token) const {
+        const uint64_t widening = WIDENING, bytes = widening * lane.bytes;
+        each_vector([&](uint32_t vector, uint32_t half, isomem_vector value) {
+            Cut::Lane::store_vector(dest + token * bytes, bytes, widening * vector + half, value);
+        });
+    }
 };
 
 // Every thread of the call, once the queue has its shares and the block has the routes of those.
@@ -139,10 +152,7 @@ ISOMEM_DEVICE void isomem_moe_sum_results(isomem_call &call, isomem_moe_channel 
             sum.compute(job.mask, [&](int slot) {
                 return isomem_moe_term{result(routes[slot]), weighted ? routes[slot].weight : 1.0f, false};
             });
-            auto *to = (isomem_vector *)isomem_peer(team, partial(me, job.sender, job.token), (int)job.sender);
-            sum.each_vector([&](uint32_t vector, uint32_t half, isomem_vector value) {
-                isomem_store_weak(to + (half * cut.vectors + vector), value);
-            });
+            sum.store_partial((isomem_vector *)isomem_peer(team, partial(me, job.sender, job.token), (int)job.sender));
         });
     if (channel.step(call)) {
         isomem_moe_for_each_piece(
@@ -156,10 +166,7 @@ ISOMEM_DEVICE void isomem_moe_sum_results(isomem_call &call, isomem_moe_channel 
                         return isomem_moe_term{isomem_peer(team, result(route), (int)route.rank), route.weight, false};
                     return isomem_moe_term{partial(route.rank, me, job.token), several ? 1.0f : route.weight, true};
                 });
-                char *to = results.dest + job.token * widening * cut.bytes;
-                sum.each_vector([&](uint32_t vector, uint32_t half, isomem_vector value) {
-                    Sum::Cut::Lane::store_vector(to, widening * cut.bytes, widening * vector + half, value);
-                });
+                sum.store_result(results.dest, job.token);
             });
         if (results.symmetric)
             channel.step(call); // the peers have read this PE's rows

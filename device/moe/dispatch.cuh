@@ -11,10 +11,10 @@ struct isomem_moe_dispatch_shared {
 };
 
 // One warp: copies a piece of a token to row_for(route) of the slots in `mask`, and with the first piece its scales.
-template <int Depth, bool Aligned, class RowFor, class ScalesFor>
+template <int Depth, bool Aligned, class Route, class RowFor, class ScalesFor>
 ISOMEM_DEVICE void isomem_moe_copy_piece(const isomem_moe_view &moe, isomem_moe_cut<Depth, Aligned> cut, uint32_t piece,
-                                         const char *token, const float *scales, const isomem_moe_route *routes,
-                                         uint32_t mask, RowFor row_for, ScalesFor scales_for) {
+                                         const char *token, const float *scales, const Route *routes, uint32_t mask,
+                                         RowFor row_for, ScalesFor scales_for) {
     const auto lane = cut.lane(piece);
     isomem_vector values[Depth];
     lane.load(token, values);

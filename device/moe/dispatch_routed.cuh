@@ -19,9 +19,9 @@ ISOMEM_DEVICE void isomem_moe_with_format(int dtype, Function function) {
 
 // One warp: casts a piece of one of this PE's tokens, and sends it. The cut is of the codes, so a lane reads several
 // neighbouring vectors for each that it writes.
-template <class Format, int Depth, bool Aligned>
-ISOMEM_DEVICE void isomem_moe_cast_piece(const isomem_moe_follower &follower, isomem_moe_cut<Depth, Aligned> cut,
-                                         uint32_t piece, isomem_moe_job job, const isomem_moe_route *routes) {
+template <class Format, int Depth, bool Aligned, class Follower, class Route>
+ISOMEM_DEVICE void isomem_moe_cast_piece(const Follower &follower, isomem_moe_cut<Depth, Aligned> cut, uint32_t piece,
+                                         isomem_moe_job job, const Route *routes) {
     typedef isomem_elements<Format> Elements;
     constexpr int PARTS = 16 / Elements::COUNT, GROUP_LANES = SHMEMX_SCALE_GROUP / 16;
     const auto lane = cut.lane(piece);
@@ -51,7 +51,7 @@ ISOMEM_DEVICE void isomem_moe_cast_piece(const isomem_moe_follower &follower, is
         codes[i] = isomem_bit_cast<isomem_vector>(parts);
     }
     for (uint32_t left = job.mask; left;) {
-        const isomem_moe_route &route = routes[isomem_moe_take_slot(left)];
+        const Route &route = routes[isomem_moe_take_slot(left)];
         lane.store(follower.row_for(job, route), codes);
         uint32_t *to = (uint32_t *)follower.scales_for(job, route);
         ISOMEM_UNROLL

@@ -7,6 +7,37 @@
 #include "dispatch.cuh"
 #include "stamp.cuh"
 
+// One thread. `tokens` is what the routing has for this PE.
+ISOMEM_DEVICE void isomem_moe_check_routing(isomem_call &call, const isomem_moe_staging &staging,
+                                            const isomem_moe_routed &routed, isomem_moe_routing routing,
+                                            uint32_t tokens) {
+    if (routing.key != staging.key)
+        isomem_moe_refuse(call, "routing", 0, 0, 0);
+    else if (tokens != routed.token_count)
+        isomem_moe_refuse(call, "routed tokens", routed.token_count, tokens, 0);
+    else if (routing.rows > routed.row_count)
+        isomem_moe_refuse(call, "nrows", routed.row_count, routing.rows, 0);
+}
+
+// A block clears each gap between experts, and the whole grid the spare rows.
+ISOMEM_DEVICE void isomem_moe_zero_gaps(const isomem_moe_channel &channel, const isomem_moe_view &moe,
+                                        const isomem_moe_staging &staging, const isomem_moe_routed &routed) {
+    const auto zero = [&](uint32_t index, uint32_t thread, uint32_t threads) {
+        const isomem_moe_gap gap = isomem_moe_gap_at(&routed, &staging, index);
+        const auto clear = [&](const void *array, uint64_t row_bytes) {
+            const isomem_buffer<true> range((const char *)array + gap.first * row_bytes,
+                                            (gap.end - gap.first) * row_bytes);
+            for (uint64_t i = thread; i < range.vectors(); i += threads)
+                range.store(i, {});
+        };
+        clear(routed.rows, moe.token_bytes);
+        clear(routed.row_scales, moe.scale_count * sizeof(float));
+    };
+    for (uint32_t i = channel.index; moe.row_alignment > 1 && i < staging.places; i += channel.count)
+        zero(i, threadIdx.x, blockDim.x);
+    zero(staging.places, channel.index * blockDim.x + threadIdx.x, channel.count * blockDim.x);
+}
+
 // In shared memory.
 struct isomem_moe_follow_shared {
     isomem_moe_queue queue;
@@ -33,7 +64,7 @@ struct isomem_moe_follower {
             const isomem_moe_share share = isomem_moe_share_of(channel, tokens, 1);
             shared.queue.shares[threadIdx.x] = {0, ~0u, share.first_token, share.end_token};
             if ((int)threadIdx.x == team.rank && !call.fault)
-                check(routing, tokens);
+                isomem_moe_check_routing(call, staging, routed, routing, tokens);
         }
         if (threadIdx.x == 0)
             shared.queue.added = 0;
@@ -85,24 +116,9 @@ struct isomem_moe_follower {
             [&](const isomem_moe_route &route) { return scales_for(job, route); });
     }
 
-    // A block clears each gap between experts, and the whole grid the spare rows.
-    ISOMEM_DEVICE void zero_gaps() const {
-        for (uint32_t i = channel.index; moe.row_alignment > 1 && i < staging.places; i += channel.count)
-            zero(isomem_moe_gap_at(&routed, &staging, i), threadIdx.x, blockDim.x);
-        zero(isomem_moe_gap_at(&routed, &staging, staging.places), channel.index * blockDim.x + threadIdx.x,
-             channel.count * blockDim.x);
-    }
+    ISOMEM_DEVICE void zero_gaps() const { isomem_moe_zero_gaps(channel, moe, staging, routed); }
 
   private:
-    ISOMEM_DEVICE void check(isomem_moe_routing routing, uint32_t tokens) {
-        if (routing.key != staging.key)
-            isomem_moe_refuse(call, "routing", 0, 0, 0);
-        else if (tokens != routed.token_count)
-            isomem_moe_refuse(call, "routed tokens", routed.token_count, tokens, 0);
-        else if (routing.rows > routed.row_count)
-            isomem_moe_refuse(call, "nrows", routed.row_count, routing.rows, 0);
-    }
-
     ISOMEM_DEVICE void post_routes() const {
         const isomem_moe_target *targets = isomem_moe_targets_in(routed.routing, &staging);
         const uint32_t tile = blockDim.x / moe.top_k, end = my_share().end_token;
@@ -118,17 +134,6 @@ struct isomem_moe_follower {
             isomem_moe_post_masks(call.team, moe, shared.ranks, first, tokens);
             isomem_sync_block();
         }
-    }
-
-    ISOMEM_DEVICE void zero(isomem_moe_gap gap, uint32_t thread, uint32_t threads) const {
-        const auto clear = [&](const void *array, uint64_t row_bytes) {
-            const isomem_buffer<true> range((const char *)array + gap.first * row_bytes,
-                                            (gap.end - gap.first) * row_bytes);
-            for (uint64_t i = thread; i < range.vectors(); i += threads)
-                range.store(i, {});
-        };
-        clear(routed.rows, moe.token_bytes);
-        clear(routed.row_scales, moe.scale_count * sizeof(float));
     }
 };
 

@@ -58,7 +58,7 @@ ISOMEM_DEVICE bool isomem_moe_fill_places(isomem_call &call, const isomem_moe_vi
         const uint32_t place = shared.places[expert];
         shared.plan.next[expert] += shared.rows_of(moe, place - place % staging.places, place);
     }
-    if (const uint32_t rank = threadIdx.x; rank < staging.pes) {
+    for (uint32_t rank = threadIdx.x; rank < staging.pes && !call.fault; rank += blockDim.x) {
         const uint32_t rows = shared.rows_of(moe, rank * staging.places, (rank + 1) * staging.places);
         if (rows > moe.max_rows)
             isomem_moe_refuse(call, "max_rows", rank, rows, moe.max_rows);
@@ -66,7 +66,7 @@ ISOMEM_DEVICE bool isomem_moe_fill_places(isomem_call &call, const isomem_moe_vi
     return isomem_all_well(call, isomem_block_group());
 }
 
-// One block of the call: all of the routing but its targets, and the program's counts.
+// One block of the call: all of the routing but its tokens and targets, and the program's counts.
 ISOMEM_DEVICE void isomem_moe_describe_routing(const isomem_team_view &team, const isomem_moe_view &moe,
                                                const isomem_moe_staging &staging, const isomem_moe_routed &routed,
                                                const isomem_moe_route_shared &shared, uint32_t number) {
@@ -80,10 +80,31 @@ ISOMEM_DEVICE void isomem_moe_describe_routing(const isomem_team_view &team, con
             routed.counts[i] =
                 (int32_t)(isomem_moe_counts_in(routed.routing, &staging)[i] = shared.count_at(first + i));
     }
-    if (threadIdx.x < staging.pes)
-        isomem_moe_tokens_in(routed.routing)[threadIdx.x] = shared.plan.tokens[threadIdx.x];
     for (uint32_t expert = threadIdx.x; routed.loads && expert < moe.experts; expert += blockDim.x)
         routed.loads[expert] = (int32_t)shared.plan.total[expert];
+}
+
+// Every thread of the block, for its share of the tokens.
+ISOMEM_DEVICE void isomem_moe_write_targets(const isomem_moe_view &moe, const isomem_moe_staging &staging,
+                                            const isomem_moe_routed &routed, isomem_moe_route_shared &shared,
+                                            isomem_moe_share mine) {
+    const isomem_moe_batch batch = {nullptr, nullptr, routed.ids, nullptr, routed.token_count};
+    isomem_moe_plan &plan = shared.plan;
+    isomem_moe_target *targets = isomem_moe_targets_in(routed.routing, &staging);
+    const uint32_t end = mine.end_token * moe.top_k;
+    for (uint32_t first = mine.first_token * moe.top_k; first < end; first += blockDim.x) {
+        const uint32_t slot = first + threadIdx.x;
+        const int expert = slot < end ? (int)isomem_moe_id(moe, batch, slot) : -1;
+        plan.experts[threadIdx.x] = (int16_t)expert;
+        isomem_sync_block();
+        if (expert >= 0)
+            targets[slot] = {isomem_moe_row_in_tile(plan, expert), shared.places[expert] / (int)staging.places};
+        else if (slot < end)
+            targets[slot] = {0, -1};
+        isomem_sync_block();
+        if (expert >= 0)
+            isomem_add_shared(&plan.next[expert], 1);
+    }
 }
 
 // Every thread of the call, which has begun.
@@ -112,22 +133,9 @@ ISOMEM_DEVICE void isomem_moe_make_routing(isomem_call &call, isomem_moe_channel
         moe.epochs[channel.index] = epoch;
     if (channel.index == 0)
         isomem_moe_describe_routing(team, moe, staging, routed, shared, epoch);
-
-    isomem_moe_target *targets = isomem_moe_targets_in(routed.routing, &staging);
-    const uint32_t end = mine.end_token * moe.top_k;
-    for (uint32_t first = mine.first_token * moe.top_k; first < end; first += blockDim.x) {
-        const uint32_t slot = first + threadIdx.x;
-        const int expert = slot < end ? (int)isomem_moe_id(moe, batch, slot) : -1;
-        plan.experts[threadIdx.x] = (int16_t)expert;
-        isomem_sync_block();
-        if (expert >= 0)
-            targets[slot] = {isomem_moe_row_in_tile(plan, expert), shared.places[expert] / (int)staging.places};
-        else if (slot < end)
-            targets[slot] = {0, -1};
-        isomem_sync_block();
-        if (expert >= 0)
-            isomem_add_shared(&plan.next[expert], 1);
-    }
+    if (channel.index == 0 && threadIdx.x < staging.pes)
+        isomem_moe_tokens_in(routed.routing)[threadIdx.x] = plan.tokens[threadIdx.x];
+    isomem_moe_write_targets(moe, staging, routed, shared, mine);
 }
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "core/tagged.h"
 #include "device/base/types.h"
+#include "team/layout.h"
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -106,7 +107,8 @@ int isomem_moe_configure(const char *call, struct shmemx_moe *moe, const shmemx_
     const int64_t pes = moe->team->size, experts_per_pe = (config->experts + pes - 1) / pes;
     if ((code = choose_places(call, config, (int)pes, (int)experts_per_pe)))
         return code;
-    const int64_t padding = (config->routed ? config->places : experts_per_pe) * (config->row_alignment - 1);
+    const int64_t places = config->routed ? config->places : experts_per_pe;
+    const int64_t padding = places * (config->row_alignment - 1);
     const int64_t pieces = config->hidden / LEAST_PIECE + 1;
     const int64_t most_tokens = (INT32_MAX - padding) / (pes * config->top_k > pieces ? pes * config->top_k : pieces);
     if (config->max_tokens > most_tokens)
@@ -130,7 +132,7 @@ int isomem_moe_configure(const char *call, struct shmemx_moe *moe, const shmemx_
         .bfloat16 = config->expert_dtype == SHMEMX_BFLOAT16,
     };
     moe->staging = (struct isomem_moe_staging){
-        .key = new_key(moe->team->my_rank), .places = (uint32_t)config->places, .pes = (uint32_t)pes};
+        .key = new_key(moe->team->my_rank), .places = (uint32_t)places, .pes = (uint32_t)pes};
     return SHMEMX_SUCCESS;
 }
 
@@ -157,35 +159,84 @@ static void *take(const struct shmemx_moe *moe, size_t *used, size_t bytes) {
     return start;
 }
 
+static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+
+/* For a token, in any call. */
+static size_t most_scales(const struct shmemx_moe *moe) {
+    return larger(moe->config.routed ? isomem_scale_groups(moe->view.hidden) : 0, moe->view.scale_count);
+}
+
+static size_t partial_bytes(const struct shmemx_moe *moe) {
+    return isomem_round_up(moe->view.hidden, 8) * shmemx_dtype_size(moe->config.sum_dtype);
+}
+
 static void lay_out_staging(struct shmemx_moe *moe, size_t *used) {
     struct isomem_moe_staging *staging = &moe->staging;
     const struct isomem_moe_view *view = &moe->view;
-    const size_t groups = isomem_scale_groups(view->hidden), pes = staging->pes;
-    const size_t scales = groups > view->scale_count ? groups : view->scale_count;
+    const size_t pes = staging->pes;
     staging->stamps = take(moe, used, (size_t)moe->config.blocks * pes * sizeof *staging->stamps);
-    staging->scales = take(moe, used, (pes - 1) * view->max_tokens * scales * sizeof *staging->scales);
+    staging->scales = take(moe, used, (pes - 1) * view->max_tokens * most_scales(moe) * sizeof *staging->scales);
     staging->dots = take(moe, used, (size_t)view->max_tokens * view->top_k * sizeof *staging->dots);
+}
+
+/* For a router that the GPUs of one machine share, or one on the host. */
+static void lay_out_tables(struct shmemx_moe *moe, size_t *used, size_t *zeroed) {
+    struct isomem_moe_view *view = &moe->view;
+    const shmemx_moe_config_t *config = &moe->config;
+    const size_t pes = moe->staging.pes, tokens = pes * view->max_tokens;
+    view->epochs = take(moe, used, (config->on_host ? 1 : (size_t)config->blocks) * sizeof *view->epochs);
+    view->tokens = take(moe, used, pes * sizeof *view->tokens);
+    view->inbox = take(moe, used, pes * (view->experts + 1) * sizeof *view->inbox);
+    *zeroed = *used;
+    view->masks = take(moe, used, tokens * sizeof *view->masks);
+    view->routes = take(moe, used, tokens * view->top_k * sizeof *view->routes);
+    view->partials = take(moe, used, config->on_host ? 0 : (tokens - view->max_tokens) * partial_bytes(moe));
+    if (config->routed && !config->on_host)
+        lay_out_staging(moe, used);
+}
+
+static void lay_out_counts(struct shmemx_moe *moe, size_t *used, struct isomem_moe_trip *trip) {
+    const size_t pes = moe->staging.pes;
+    int64_t *numbers = take(moe, used, 4 * pes * sizeof *numbers);
+    if (numbers)
+        *trip = (struct isomem_moe_trip){numbers, numbers + pes, numbers + 2 * pes, numbers + 3 * pes, NULL, 0};
+}
+
+/* The sizes are the same on every PE, so each has room for as many segments as any forwards. */
+static void lay_out_network(struct shmemx_moe *moe, size_t *used, size_t *zeroed) {
+    struct isomem_moe_network *network = &moe->network;
+    const struct isomem_moe_view *view = &moe->view;
+    const struct isomem_layout *layout = moe->team->layout;
+    const size_t pes = moe->staging.pes, tokens = view->max_tokens, machines = (size_t)layout->machines;
+    const size_t token_bytes = moe->config.routed ? partial_bytes(moe) : view->token_bytes;
+    const size_t replies_bytes = tokens * larger(partial_bytes(moe), view->top_k * sizeof(float));
+    network->segment_bytes =
+        ISOMEM_MOE_HEAD_BYTES + tokens * isomem_moe_record_bytes(view->top_k, token_bytes, most_scales(moe));
+    network->routings = take(moe, used, sizeof *network->routings);
+    network->records = take(moe, used, pes * sizeof *network->records);
+    network->replies = take(moe, used, pes * sizeof *network->replies);
+    lay_out_counts(moe, used, &network->out);
+    lay_out_counts(moe, used, &network->back);
+    network->routing = take(moe, used, moe->config.routed ? 0 : isomem_moe_size_of_routing(moe, tokens));
+    *zeroed = *used;
+    network->locations = take(moe, used, pes * sizeof *network->locations);
+    network->posts = take(moe, used, pes * isomem_moe_post_words(view) * sizeof *network->posts);
+    network->slots = take(moe, used, tokens * view->top_k * sizeof *network->slots);
+    network->outbox = take(moe, used, larger(machines * network->segment_bytes, pes * replies_bytes));
+    network->out.room = (size_t)layout->widest_share * network->segment_bytes;
+    network->out.inbox = take(moe, used, network->out.room);
+    network->back.room = isomem_smaller(pes, view->top_k) * replies_bytes;
+    network->back.inbox = take(moe, used, network->back.room);
 }
 
 size_t isomem_moe_lay_out(struct shmemx_moe *moe, size_t *zeroed) {
     struct isomem_moe_view *view = &moe->view;
-    const shmemx_moe_config_t *config = &moe->config;
-    const size_t pes = (size_t)moe->team->size, tokens = pes * view->max_tokens;
-    const size_t own = !config->routed, rows = own * view->max_rows;
-    const size_t partial_bytes = (view->hidden + 7UL) / 8 * 8 * shmemx_dtype_size(config->sum_dtype);
+    const size_t own = !moe->config.routed, rows = own * view->max_rows;
     size_t used = 0;
-    view->epochs = take(moe, &used, (config->on_host ? 1 : (size_t)config->blocks) * sizeof *view->epochs);
-    view->tokens = take(moe, &used, pes * sizeof *view->tokens);
-    view->inbox = take(moe, &used, pes * (view->experts + 1) * sizeof *view->inbox);
     view->counts = take(moe, &used, own * view->experts_per_pe * sizeof *view->counts);
     view->offsets = take(moe, &used, own * (view->experts_per_pe + 1) * sizeof *view->offsets);
-    *zeroed = used;
-    view->masks = take(moe, &used, tokens * sizeof *view->masks);
-    view->routes = take(moe, &used, tokens * view->top_k * sizeof *view->routes);
-    view->partials = take(moe, &used, config->on_host ? 0 : (tokens - view->max_tokens) * partial_bytes);
+    (isomem_moe_spans(moe) ? lay_out_network : lay_out_tables)(moe, &used, zeroed);
     view->scales = take(moe, &used, rows * view->scale_count * sizeof *view->scales);
     view->rows = take(moe, &used, rows * view->token_bytes);
-    if (config->routed && !config->on_host)
-        lay_out_staging(moe, &used);
     return used;
 }

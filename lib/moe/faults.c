@@ -45,8 +45,9 @@ int isomem_moe_raise(const char *call, struct isomem_team *team, const char *arg
 
 static int raise_report(struct isomem_team *team, const struct isomem_report *report) {
     const struct isomem_signature call = {.collective = (uint8_t)(report->fault - ISOMEM_FAULT_INPUT)};
-    return isomem_moe_raise(isomem_collective_name(&call), team, report->argument, report->values[0], report->values[1],
-                            report->values[2]);
+    struct isomem_team *whole = team->owner ? team->owner : team; /* whose ranks the values count */
+    return isomem_moe_raise(isomem_collective_name(&call), whole, report->argument, report->values[0],
+                            report->values[1], report->values[2]);
 }
 
 int isomem_moe_open_faults(const char *call) {

@@ -70,8 +70,8 @@ int isomem_moe_gpu_allocate(const char *call, struct shmemx_moe *moe) {
     isomem_moe_lay_out(moe, &zeroed);
     cu_context previous = isomem_device_enter();
     code = isomem_device_zero(call, moe->memory, zeroed);
-    if (!code && isomem_gpu_spans(moe->team))
-        code = isomem_moe_make_twin(call, moe);
+    if (!code && isomem_moe_spans(moe))
+        code = isomem_moe_locate_ranks(call, moe);
     code = isomem_team_agree(moe->team, call, code);
     isomem_device_leave(previous);
     if (code)
@@ -88,9 +88,22 @@ static struct isomem_launch launch_of(const struct shmemx_moe *moe, struct isome
 
 int isomem_moe_gpu_dispatch(const char *call, struct shmemx_moe *moe, struct isomem_moe_batch batch,
                             cudaStream_t stream) {
-    if (moe->twin)
-        return isomem_moe_remote_dispatch(call, moe, batch, stream);
     const struct isomem_signature signature = {.collective = ISOMEM_COLLECTIVE_MOE_DISPATCH};
+    if (isomem_moe_spans(moe)) {
+        const struct isomem_moe_view *view = &moe->view;
+        const struct isomem_moe_routed routed = {.routing = moe->network.routing,
+                                                 .ids = batch.ids,
+                                                 .counts = view->counts,
+                                                 .offsets = view->offsets,
+                                                 .tokens = batch.tokens,
+                                                 .rows = view->rows,
+                                                 .token_scales = batch.scales,
+                                                 .weights = batch.weights,
+                                                 .row_scales = view->scales,
+                                                 .token_count = batch.count,
+                                                 .row_count = view->max_rows};
+        return isomem_moe_remote(call, moe, &routed, signature, stream);
+    }
     struct isomem_dispatch_arguments arguments = {batch, moe->view, launch_of(moe, signature)};
     const bool ragged = ((uintptr_t)batch.tokens | moe->view.token_bytes) % 16;
     return isomem_enqueue(call, moe->team, stream, ragged ? kernel_moe_dispatch_ragged : kernel_moe_dispatch,
@@ -99,8 +112,6 @@ int isomem_moe_gpu_dispatch(const char *call, struct shmemx_moe *moe, struct iso
 
 int isomem_moe_gpu_combine(const char *call, struct shmemx_moe *moe, struct isomem_moe_results results,
                            cudaStream_t stream) {
-    if (moe->twin)
-        return isomem_moe_remote_combine(call, moe, results, stream);
     struct isomem_buffer_kind rows;
     const int code = isomem_check_buffer(call, moe->team, stream,
                                          (struct isomem_buffer){"expert_rows", results.rows, 1, 1, NULL}, &rows);
@@ -108,6 +119,14 @@ int isomem_moe_gpu_combine(const char *call, struct shmemx_moe *moe, struct isom
         return code;
     results.symmetric = rows.offset != ISOMEM_NOT_SYMMETRIC;
     const struct isomem_signature signature = {.collective = ISOMEM_COLLECTIVE_MOE_COMBINE, .src = rows.offset};
+    if (isomem_moe_spans(moe)) {
+        const struct isomem_moe_routed routed = {.routing = moe->network.routing,
+                                                 .results = results.rows,
+                                                 .sums = results.dest,
+                                                 .token_count = results.count,
+                                                 .dtype = (uint8_t)moe->config.expert_dtype};
+        return isomem_moe_remote(call, moe, &routed, signature, stream);
+    }
     struct isomem_combine_arguments arguments = {results, moe->view, launch_of(moe, signature)};
     const bool ragged = ((uintptr_t)results.dest | (uintptr_t)results.rows | 2UL * moe->view.hidden) % 16;
     cu_function kernel = ragged ? kernel_moe_combine_ragged : kernel_moe_combine;
@@ -128,13 +147,11 @@ static const cu_function *kernels_that_follow(const struct isomem_moe_routed *ro
 
 int isomem_moe_gpu_routed(const char *call, struct shmemx_moe *moe, const struct isomem_moe_routed *routed,
                           cudaStream_t stream) {
-    if (moe->twin)
-        return isomem_moe_remote_routed(call, moe, routed, stream);
+    if (isomem_moe_spans(moe))
+        return isomem_moe_remote(call, moe, routed, isomem_moe_signature_of(moe, routed), stream);
     struct isomem_routed_arguments arguments = {*routed, moe->staging, isomem_moe_view_for(moe, routed),
                                                 launch_of(moe, isomem_moe_signature_of(moe, routed))};
-    const bool ragged = ((uintptr_t)routed->tokens | (uintptr_t)routed->rows | (uintptr_t)routed->results |
-                         (uintptr_t)routed->sums | arguments.moe.token_bytes) %
-                        16;
+    const bool ragged = isomem_moe_is_ragged(routed, arguments.moe.token_bytes);
     cu_function kernel =
         routed->collective == ISOMEM_COLLECTIVE_MOE_ROUTE ? kernel_moe_route : kernels_that_follow(routed)[ragged];
     return isomem_enqueue(call, moe->team, stream, kernel, &arguments.launch, &arguments);

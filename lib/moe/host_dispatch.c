@@ -124,7 +124,6 @@ int isomem_moe_host_dispatch(const char *call, struct shmemx_moe *moe, struct is
     const struct isomem_moe_view *view = &moe->view;
     const struct isomem_moe_host_call d = {moe->team, view,
                                            ISOMEM_HOST_SIGNATURE(call, MOE_DISPATCH, .count = moe->number)};
-    const struct isomem_moe_staging in_order = {.places = view->experts_per_pe, .pes = (uint32_t)d.team->size};
     const struct isomem_moe_routed route = {
         .ids = batch.ids, .token_count = batch.count, .counts = view->counts, .offsets = view->offsets};
     int code = isomem_round_enter(d.team);
@@ -133,7 +132,7 @@ int isomem_moe_host_dispatch(const char *call, struct shmemx_moe *moe, struct is
     struct isomem_moe_target *targets = calloc((size_t)batch.count * view->top_k + 1, sizeof *targets);
     if (!targets)
         return isomem_team_out_of_memory(d.team, call);
-    if (!(code = isomem_moe_plan(&d, &in_order, &route, targets)))
+    if (!(code = isomem_moe_plan(&d, &moe->staging, &route, targets)))
         code = isomem_moe_show_routes(&d, targets, batch.weights);
     free(targets);
     return code ? code : isomem_moe_deliver(&d, batch.tokens, batch.scales, view->rows, view->scales);

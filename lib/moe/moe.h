@@ -1,7 +1,9 @@
 /* A router, and its paths on the GPU and the CPU. Each function that returns int gives a code, with a message. */
 #pragma once
 #include "coll/request.h"
-#include "device/moe/routed.h"
+#include "core/arithmetic.h"
+#include "device/moe/remote.h"
+#include "gpu/team.h"
 #include "team/team.h"
 #include <shmem/moe.h>
 #include <string.h>
@@ -14,8 +16,8 @@ struct shmemx_moe {
     char *memory; /* holds all of the view's buffers */
     size_t bytes;
     struct isomem_moe_view view;
-    struct isomem_moe_staging staging; /* with config.routed */
-    struct shmemx_moe *twin;           /* see remote.c; null on one machine, and for a router on the host */
+    struct isomem_moe_staging staging; /* its buffers only with config.routed */
+    struct isomem_moe_network network; /* if it spans machines */
 };
 
 /* Checks a configuration, and sets the view's numbers. */
@@ -51,6 +53,12 @@ int isomem_moe_gpu_routed(const char *call, struct shmemx_moe *moe, const struct
                           cudaStream_t stream);
 int isomem_moe_host_routed(const char *call, struct shmemx_moe *moe, const struct isomem_moe_routed *routed);
 
+/* Of a routing for so many tokens. */
+static inline size_t isomem_moe_size_of_routing(const struct shmemx_moe *moe, size_t tokens) {
+    return sizeof(struct isomem_moe_routing) + (moe->staging.pes + 2UL * moe->staging.places + 1) * sizeof(uint32_t) +
+           tokens * moe->view.top_k * sizeof(struct isomem_moe_target);
+}
+
 /* The router's view, with the bytes and the scales of that call's rows. */
 struct isomem_moe_view isomem_moe_view_for(const struct shmemx_moe *moe, const struct isomem_moe_routed *routed);
 
@@ -61,41 +69,28 @@ static inline struct isomem_signature isomem_moe_signature_of(const struct shmem
         .collective = routed->collective, .dtype = routed->dtype, .op = routed->casts, .count = moe->number};
 }
 
-/* One of that call's arrays, whose pointer is at `member` of its struct. */
-struct isomem_moe_array {
-    const char *name;
-    size_t member, rows, columns;
-    shmemx_dtype_t dtype;
-    bool is_written, is_optional, is_by_row;
-};
-
-/* The routing comes first. The list does not depend on the pointers, and ends with one that has no name. */
-enum { ISOMEM_MOE_MOST_ARRAYS = 6 };
-struct isomem_moe_arrays {
-    struct isomem_moe_array at[ISOMEM_MOE_MOST_ARRAYS + 1];
-};
-struct isomem_moe_arrays isomem_moe_arrays_of(const struct shmemx_moe *moe, const struct isomem_moe_routed *routed);
-
-static inline size_t isomem_moe_bytes_of(const struct isomem_moe_array *array) {
-    return array->rows * array->columns * shmemx_dtype_size(array->dtype);
+static inline bool isomem_moe_is_ragged(const struct isomem_moe_routed *routed, size_t row_bytes) {
+    return ((uintptr_t)routed->tokens | (uintptr_t)routed->rows | (uintptr_t)routed->results | (uintptr_t)routed->sums |
+            row_bytes) %
+           16;
 }
 
-static inline void *isomem_moe_address_of(const struct isomem_moe_routed *routed,
-                                          const struct isomem_moe_array *array) {
-    void *address = NULL;
-    memcpy(&address, (const char *)routed + array->member, sizeof address);
-    return address;
+static inline bool isomem_moe_spans(const struct shmemx_moe *moe) {
+    return !moe->config.on_host && isomem_gpu_spans(moe->team);
 }
 
-/* For a GPU router on a team that spans machines. */
-int isomem_moe_make_twin(const char *call, struct shmemx_moe *moe);
-void isomem_moe_free_twin(struct shmemx_moe *moe);
-int isomem_moe_remote_dispatch(const char *call, struct shmemx_moe *moe, struct isomem_moe_batch batch,
-                               cudaStream_t stream);
-int isomem_moe_remote_combine(const char *call, struct shmemx_moe *moe, struct isomem_moe_results results,
-                              cudaStream_t stream);
-int isomem_moe_remote_routed(const char *call, struct shmemx_moe *moe, const struct isomem_moe_routed *routed,
-                             cudaStream_t stream);
+/* For such a router, in the library's context: tells its kernels where each rank is. */
+int isomem_moe_locate_ranks(const char *call, const struct shmemx_moe *moe);
+
+/* Any of its calls. `signature` is what the PEs must agree on. */
+int isomem_moe_remote(const char *call, const struct shmemx_moe *moe, const struct isomem_moe_routed *routed,
+                      struct isomem_signature signature, cudaStream_t stream);
+
+/* The bytes of a record with so much of a token. */
+static inline size_t isomem_moe_record_bytes(size_t top_k, size_t token_bytes, size_t scales) {
+    return top_k * sizeof(struct isomem_moe_slot) + isomem_round_up(token_bytes, 16) +
+           isomem_round_up(scales * sizeof(float), 16);
+}
 
 /* Raises what only the data shows, on either path. faults.c lists the arguments, and the values of each. */
 int isomem_moe_raise(const char *call, struct isomem_team *team, const char *argument, uint64_t first, uint64_t second,

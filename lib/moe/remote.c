@@ -1,183 +1,187 @@
-/* A GPU router on a team that spans machines. The team's thread copies the inputs to a twin of the router in host
- * memory, runs the CPU's path on it, which gives the same bits, and copies the results back. */
+/* A GPU router on a team that spans machines: the order of each call's kernels and of the collectives between them.
+ * device/moe/remote.h tells what they move. */
 #include "moe.h"
 
-#include "core/error.h"
+#include "arguments.h"
 #include "remote/remote.h"
-#include <stdlib.h>
 
-enum { ROUTER, COUNT, TOKENS, SCALES, IDS, WEIGHTS, DEST = TOKENS, EXPERT_ROWS };
+#define USE_KERNEL(name) ISOMEM_USE_KERNEL(moe_remote, moe_remote_##name)
+USE_KERNEL(count);
+USE_KERNEL(route);
+USE_KERNEL(pack);
+USE_KERNEL(cast);
+USE_KERNEL(meet);
+USE_KERNEL(unpack);
+USE_KERNEL(reply_halves);
+USE_KERNEL(reply_wide);
+USE_KERNEL(reply_floats);
+USE_KERNEL(add_halves);
+USE_KERNEL(add_wide);
+USE_KERNEL(add_floats);
+USE_KERNEL(backward_bf16);
+USE_KERNEL(backward_f16);
+USE_KERNEL(backward_f32);
+USE_KERNEL(take_gradients);
 
-int isomem_moe_make_twin(const char *call, struct shmemx_moe *moe) {
-    size_t zeroed = 0;
-    struct shmemx_moe *twin = moe->twin = malloc(sizeof *twin);
-    if (!twin)
-        return isomem_fail_errno(call, "malloc");
-    *twin = (struct shmemx_moe){.team = isomem_lane_of(moe->team, ISOMEM_LANE_GPU),
-                                .config = moe->config,
-                                .view = moe->view,
-                                .staging = moe->staging};
-    twin->config.on_host = true;
-    twin->bytes = isomem_moe_lay_out(twin, &zeroed);
-    twin->memory = calloc(1, twin->bytes);
-    isomem_moe_lay_out(twin, &zeroed);
-    return twin->memory ? SHMEMX_SUCCESS : isomem_fail_errno(call, "calloc");
-}
-
-void isomem_moe_free_twin(struct shmemx_moe *moe) {
-    if (moe->twin)
-        free(moe->twin->memory);
-    free(moe->twin);
-    moe->twin = NULL;
-}
-
-/* The rows of the latest dispatch, less the padding between experts. */
-static int copy_rows(const struct shmemx_moe *twin, enum isomem_way way, char *to, const char *from, size_t each) {
-    const struct isomem_moe_view *routing = &twin->view;
-    int code = SHMEMX_SUCCESS;
-    for (uint32_t first = 0, last = 0; first < routing->local_experts && each && !code; first = ++last) {
-        while (last + 1 < routing->local_experts &&
-               routing->offsets[last] + routing->counts[last] == routing->offsets[last + 1])
-            last++;
-        const size_t start = (size_t)routing->offsets[first] * each;
-        const size_t end = (size_t)(routing->offsets[last] + routing->counts[last]) * each;
-        code = isomem_remote_copy(twin->team, way, to + start, from + start, end - start);
+int isomem_moe_locate_ranks(const char *call, const struct shmemx_moe *moe) {
+    const struct isomem_team *team = moe->team;
+    const struct isomem_layout *layout = team->layout;
+    struct isomem_moe_location locations[ISOMEM_MAX_ATTACHED_PES];
+    for (int rank = 0; rank < team->size; rank++) {
+        const int machine = layout->positions[rank].machine;
+        locations[rank] = (struct isomem_moe_location){
+            (uint16_t)machine, (uint16_t)isomem_forwarder(layout, team->my_rank, machine),
+            (uint16_t)layout->positions[isomem_forwarder(layout, rank, layout->my_machine)].place};
     }
-    return code;
+    return isomem_device_copy(call, (void *)moe->network.locations, locations, (size_t)team->size * sizeof *locations);
 }
 
-static int dispatch(struct isomem_team *lane, const char *call, const struct isomem_remote_step *step) {
-    const uint64_t *arguments = step->arguments;
-    const struct shmemx_moe *moe = (const struct shmemx_moe *)isomem_pointer(arguments[ROUTER]);
-    const struct isomem_moe_view *device = &moe->view, *host = &moe->twin->view;
-    const size_t count = arguments[COUNT], slots = count * host->top_k, scale_bytes = host->scale_count * sizeof(float);
-    const size_t bytes[] = {[TOKENS] = count * host->token_bytes,
-                            [SCALES] = count * scale_bytes,
-                            [IDS] = slots * shmemx_dtype_size(moe->config.id_dtype),
-                            [WEIGHTS] = arguments[WEIGHTS] ? slots * sizeof(float) : 0};
-    void *inputs[WEIGHTS + 1] = {0};
-    int code = SHMEMX_SUCCESS;
-    for (int index = TOKENS; index <= WEIGHTS && !code; index++)
-        if (bytes[index])
-            code = (inputs[index] = malloc(bytes[index]))
-                       ? isomem_remote_copy(lane, ISOMEM_FROM_FOREIGN, inputs[index], isomem_pointer(arguments[index]),
-                                            bytes[index])
-                       : isomem_fail_errno(call, "malloc");
-    const struct isomem_moe_batch batch = {inputs[TOKENS], inputs[SCALES], inputs[IDS], inputs[WEIGHTS],
-                                           (uint32_t)count};
-    if (!code)
-        code = isomem_moe_host_dispatch(call, moe->twin, batch);
-    for (int index = TOKENS; index <= WEIGHTS; index++)
-        free(inputs[index]);
-    if (code || (code = copy_rows(moe->twin, ISOMEM_TO_FOREIGN, device->rows, host->rows, host->token_bytes)) ||
-        (code = copy_rows(moe->twin, ISOMEM_TO_FOREIGN, (char *)device->scales, (char *)host->scales, scale_bytes)) ||
-        (code = isomem_remote_copy(lane, ISOMEM_TO_FOREIGN, device->counts, host->counts,
-                                   host->local_experts * sizeof *host->counts)))
-        return code;
-    return isomem_remote_copy(lane, ISOMEM_TO_FOREIGN, device->offsets, host->offsets,
-                              (host->local_experts + 1) * sizeof *host->offsets);
+/* One call. Once a step has failed, the rest do nothing. */
+struct steps {
+    const struct shmemx_moe *moe;
+    struct isomem_request request; /* what the collectives have in common */
+    struct isomem_remote_moe_arguments arguments;
+    int code;
+    bool has_begun;
+};
+
+static void launch(struct steps *steps, cu_function kernel, struct isomem_signature signature) {
+    const struct isomem_request *request = &steps->request;
+    steps->arguments.launch = (struct isomem_launch){.parts = 1, .signature = signature};
+    if (!steps->code)
+        steps->code = isomem_enqueue(request->call, isomem_lane_of(request->team, ISOMEM_LANE_GPU_MACHINE),
+                                     request->stream, kernel, &steps->arguments.launch, &steps->arguments);
+    steps->has_begun |= !steps->code;
 }
 
-static int combine(struct isomem_team *lane, const char *call, const struct isomem_remote_step *step) {
-    const uint64_t *arguments = step->arguments;
-    const struct shmemx_moe *moe = (const struct shmemx_moe *)isomem_pointer(arguments[ROUTER]);
-    const struct isomem_moe_view *host = &moe->twin->view;
-    const size_t row_bytes = host->hidden * shmemx_dtype_size(moe->config.expert_dtype);
-    const size_t dest_bytes = arguments[COUNT] * host->hidden * shmemx_dtype_size(moe->config.sum_dtype);
-    char *dest = malloc(dest_bytes + (size_t)host->offsets[host->local_experts] * row_bytes + 1);
-    if (!dest)
-        return isomem_fail_errno(call, "malloc");
-    const struct isomem_moe_results results = {dest, dest + dest_bytes, (uint32_t)arguments[COUNT], false};
-    int code =
-        copy_rows(moe->twin, ISOMEM_FROM_FOREIGN, dest + dest_bytes, isomem_pointer(arguments[EXPERT_ROWS]), row_bytes);
-    if (!code && !(code = isomem_moe_host_combine(call, moe->twin, results)))
-        code = isomem_remote_copy(lane, ISOMEM_TO_FOREIGN, isomem_pointer(arguments[DEST]), dest, dest_bytes);
-    free(dest);
-    return code;
+/* A signature with no collective tells the launch that the kernel waits for no peer. */
+static void run_on(struct steps *steps, cu_function kernel, int blocks) {
+    launch(steps, kernel,
+           (struct isomem_signature){.blocks = (uint16_t)blocks, .threads = (uint16_t)steps->moe->config.threads});
 }
 
-int isomem_moe_remote_dispatch(const char *call, struct shmemx_moe *moe, struct isomem_moe_batch batch,
-                               cudaStream_t stream) {
-    const struct isomem_remote_step step = {
-        .signature = {.collective = ISOMEM_COLLECTIVE_MOE_DISPATCH, .count = moe->number},
-        .run = dispatch,
-        .arguments = {[ROUTER] = (uintptr_t)moe,
-                      [COUNT] = batch.count,
-                      [TOKENS] = (uintptr_t)batch.tokens,
-                      [SCALES] = (uintptr_t)batch.scales,
-                      [IDS] = (uintptr_t)batch.ids,
-                      [WEIGHTS] = (uintptr_t)batch.weights}};
-    return isomem_remote_enqueue_whole(call, moe->team, stream, &step);
+static void run(struct steps *steps, cu_function kernel) { run_on(steps, kernel, steps->moe->config.blocks); }
+
+static void meet_on_machine(struct steps *steps) {
+    struct isomem_signature signature = steps->arguments.signature;
+    signature.blocks = 1, signature.threads = ISOMEM_WARP_THREADS;
+    if (steps->request.team->gpu->view.size > 1)
+        launch(steps, kernel_moe_remote_meet, signature);
 }
 
-int isomem_moe_remote_combine(const char *call, struct shmemx_moe *moe, struct isomem_moe_results results,
-                              cudaStream_t stream) {
-    const struct isomem_remote_step step = {
-        .signature = {.collective = ISOMEM_COLLECTIVE_MOE_COMBINE, .count = moe->number, .src = ISOMEM_NOT_SYMMETRIC},
-        .run = combine,
-        .arguments = {[ROUTER] = (uintptr_t)moe,
-                      [COUNT] = results.count,
-                      [DEST] = (uintptr_t)results.dest,
-                      [EXPERT_ROWS] = (uintptr_t)results.rows}};
-    return isomem_remote_enqueue_whole(call, moe->team, stream, &step);
+static void gather_posts(struct steps *steps) {
+    const struct shmemx_moe *moe = steps->moe;
+    struct isomem_request request = steps->request;
+    struct isomem_plan plan;
+    request.nelems = request.bytes = isomem_moe_post_words(&moe->view) * sizeof *moe->network.posts;
+    request.dest = moe->network.posts;
+    request.src = (char *)request.dest + (size_t)moe->team->my_rank * request.bytes;
+    if (!steps->code && !(steps->code = isomem_plan_start(&plan, &request)))
+        steps->code = isomem_remote_enqueue_chunks(&plan, ISOMEM_COLLECTIVE_ALLGATHER, NULL);
 }
 
-/* A call that makes or follows a routing. Its arrays come last, in the order of their list. */
-enum { ROW_COUNT = COUNT + 1, ARRAYS };
-enum { KEEPS_SPARE_ROWS = 32 }; /* a bit beside the count of rows */
-_Static_assert(ARRAYS + ISOMEM_MOE_MOST_ARRAYS <= sizeof((struct isomem_remote_step *)0)->arguments / sizeof(uint64_t),
-               "a step has room for them");
-
-/* Spare rows are not read, and are written only to clear them. The routing is on the host by now. */
-static size_t bytes_to_copy(const struct isomem_moe_routed *routed, struct isomem_moe_array array) {
-    if (array.is_by_row && (!array.is_written || routed->keeps_spare_rows))
-        array.rows = isomem_smaller(array.rows, routed->routing->rows);
-    return isomem_moe_bytes_of(&array);
+static void travel(struct steps *steps, const struct isomem_moe_trip *trip, size_t elem_bytes) {
+    struct isomem_request request = steps->request;
+    struct isomem_plan plan;
+    request.dest = trip->inbox, request.src = steps->moe->network.outbox;
+    request.nelems = trip->room / elem_bytes, request.bytes = request.nelems * elem_bytes;
+    const struct isomem_alltoallv exchange = {.recv_counts = trip->recv_counts,
+                                              .recv_offsets = trip->recv_offsets,
+                                              .send_counts = trip->send_counts,
+                                              .send_offsets = trip->send_offsets,
+                                              .elem_bytes = elem_bytes,
+                                              .src_capacity = SIZE_MAX};
+    if (!steps->code && !(steps->code = isomem_plan_start(&plan, &request)))
+        steps->code = isomem_remote_enqueue_alltoallv(&plan, &exchange);
 }
 
-static int run_routed(struct isomem_team *lane, const char *call, const struct isomem_remote_step *step) {
-    const uint64_t *arguments = step->arguments;
-    struct shmemx_moe *twin = ((struct shmemx_moe *)isomem_pointer(arguments[ROUTER]))->twin;
-    struct isomem_moe_routed routed = {.token_count = (uint32_t)arguments[COUNT],
-                                       .row_count = (uint32_t)arguments[ROW_COUNT],
-                                       .collective = step->signature.collective,
-                                       .dtype = step->signature.dtype,
-                                       .casts = step->signature.op,
-                                       .keeps_spare_rows = arguments[ROW_COUNT] >> KEEPS_SPARE_ROWS};
-    const struct isomem_moe_arrays arrays = isomem_moe_arrays_of(twin, &routed);
-    void *copies[ISOMEM_MOE_MOST_ARRAYS] = {0};
-    int code = SHMEMX_SUCCESS;
-    for (int i = 0; arrays.at[i].name && !code; i++) {
-        if (!arguments[ARRAYS + i])
-            continue;
-        if (!(copies[i] = malloc(isomem_moe_bytes_of(&arrays.at[i]) + 1)))
-            code = isomem_team_out_of_memory(lane, call);
-        memcpy((char *)&routed + arrays.at[i].member, &copies[i], sizeof *copies);
-        if (!code && !arrays.at[i].is_written)
-            code = isomem_remote_copy(lane, ISOMEM_FROM_FOREIGN, copies[i], isomem_pointer(arguments[ARRAYS + i]),
-                                      bytes_to_copy(&routed, arrays.at[i]));
-    }
-    if (!code)
-        code = isomem_moe_host_routed(call, twin, &routed);
-    for (int i = 0; arrays.at[i].name && !code; i++)
-        if (copies[i] && arrays.at[i].is_written)
-            code = isomem_remote_copy(lane, ISOMEM_TO_FOREIGN, isomem_pointer(arguments[ARRAYS + i]), copies[i],
-                                      bytes_to_copy(&routed, arrays.at[i]));
-    for (int i = 0; i < ISOMEM_MOE_MOST_ARRAYS; i++)
-        free(copies[i]);
-    return code;
+static void route(struct steps *steps) {
+    run_on(steps, kernel_moe_remote_count, 1);
+    gather_posts(steps);
+    run(steps, kernel_moe_remote_route);
 }
 
-int isomem_moe_remote_routed(const char *call, struct shmemx_moe *moe, const struct isomem_moe_routed *routed,
-                             cudaStream_t stream) {
-    struct isomem_remote_step step = {
-        .signature = isomem_moe_signature_of(moe, routed),
-        .run = run_routed,
-        .arguments = {[ROUTER] = (uintptr_t)moe,
-                      [COUNT] = routed->token_count,
-                      [ROW_COUNT] = routed->row_count | (uint64_t)routed->keeps_spare_rows << KEEPS_SPARE_ROWS}};
-    const struct isomem_moe_arrays arrays = isomem_moe_arrays_of(moe, routed);
-    for (int i = 0; arrays.at[i].name; i++)
-        step.arguments[ARRAYS + i] = (uintptr_t)isomem_moe_address_of(routed, &arrays.at[i]);
-    return isomem_remote_enqueue_whole(call, moe->team, stream, &step);
+static void send_records(struct steps *steps) {
+    run(steps, steps->arguments.call.routed.casts ? kernel_moe_remote_cast : kernel_moe_remote_pack);
+    travel(steps, &steps->moe->network.out, 16);
+    meet_on_machine(steps);
+}
+
+static void dispatch(struct steps *steps) {
+    send_records(steps);
+    run(steps, kernel_moe_remote_unpack);
+}
+
+static void send_replies(struct steps *steps, size_t reply_bytes, cu_function replier, cu_function taker) {
+    steps->arguments.call.reply_bytes = (uint32_t)reply_bytes;
+    run(steps, replier);
+    travel(steps, &steps->moe->network.back, reply_bytes);
+    run(steps, taker);
+}
+
+/* A plain router's inboxes still hold the records of its latest dispatch. */
+static void combine(struct steps *steps) {
+    const struct isomem_moe_remote_call *call = &steps->arguments.call;
+    const size_t bytes = isomem_round_up(call->moe.hidden * shmemx_dtype_size(call->routed.dtype), 16);
+    if (!call->is_plain)
+        send_records(steps);
+    if (call->is_plain && steps->moe->config.sum_dtype == SHMEMX_FLOAT32)
+        send_replies(steps, 2 * bytes, kernel_moe_remote_reply_wide, kernel_moe_remote_add_wide);
+    else if (call->routed.dtype == SHMEMX_FLOAT32)
+        send_replies(steps, bytes, kernel_moe_remote_reply_floats, kernel_moe_remote_add_floats);
+    else
+        send_replies(steps, bytes, kernel_moe_remote_reply_halves, kernel_moe_remote_add_halves);
+}
+
+static void combine_backward(struct steps *steps) {
+    const int dtype = steps->arguments.call.routed.dtype;
+    send_records(steps);
+    send_replies(steps, steps->moe->view.top_k * sizeof(float),
+                 dtype == SHMEMX_FLOAT32    ? kernel_moe_remote_backward_f32
+                 : dtype == SHMEMX_BFLOAT16 ? kernel_moe_remote_backward_bf16
+                                            : kernel_moe_remote_backward_f16,
+                 kernel_moe_remote_take_gradients);
+}
+
+static struct isomem_moe_remote_call describe(const struct shmemx_moe *moe, const struct isomem_moe_routed *routed,
+                                              int collective) {
+    struct isomem_moe_view view = moe->config.routed ? isomem_moe_view_for(moe, routed) : moe->view;
+    const uint32_t row_bytes = collective == ISOMEM_COLLECTIVE_MOE_COMBINE ? 2 * view.hidden : view.token_bytes;
+    if (collective == ISOMEM_COLLECTIVE_MOE_COMBINE_ROUTED) /* its records only bring the rows' numbers and weights */
+        view.token_bytes = 0;
+    return (struct isomem_moe_remote_call){
+        .routed = *routed,
+        .staging = moe->staging,
+        .moe = view,
+        .network = moe->network,
+        .record_bytes = (uint32_t)isomem_moe_record_bytes(view.top_k, view.token_bytes, view.scale_count),
+        .is_plain = !moe->config.routed,
+        .is_ragged = isomem_moe_is_ragged(routed, row_bytes)};
+}
+
+int isomem_moe_remote(const char *call, const struct shmemx_moe *moe, const struct isomem_moe_routed *routed,
+                      struct isomem_signature signature, cudaStream_t stream) {
+    const int collective = signature.collective;
+    signature.count = moe->number;
+    struct steps steps = {.moe = moe,
+                          .request = {.call = call,
+                                      .team = moe->team,
+                                      .options = SHMEMX_OPTIONS_INITIALIZER,
+                                      .stream = stream,
+                                      .part_of = &signature},
+                          .arguments = {.call = describe(moe, routed, collective),
+                                        .signature = signature,
+                                        .whole = moe->team->gpu->whole}};
+    if (collective == ISOMEM_COLLECTIVE_MOE_ROUTE || collective == ISOMEM_COLLECTIVE_MOE_DISPATCH)
+        route(&steps);
+    if (collective == ISOMEM_COLLECTIVE_MOE_DISPATCH || collective == ISOMEM_COLLECTIVE_MOE_DISPATCH_ROUTED)
+        dispatch(&steps);
+    else if (collective == ISOMEM_COLLECTIVE_MOE_COMBINE || collective == ISOMEM_COLLECTIVE_MOE_COMBINE_ROUTED)
+        combine(&steps);
+    else if (collective == ISOMEM_COLLECTIVE_MOE_COMBINE_BACKWARD)
+        combine_backward(&steps);
+    /* A call that is enqueued in part would leave the other PEs waiting for the rest. */
+    if (steps.code && steps.has_begun)
+        isomem_team_raise_last_error(moe->team, steps.code);
+    return steps.code;
 }

@@ -20,25 +20,44 @@ struct isomem_moe_view isomem_moe_view_for(const struct shmemx_moe *moe, const s
     return view;
 }
 
-static size_t routing_bytes(const struct shmemx_moe *moe, size_t tokens) {
-    return sizeof(struct isomem_moe_routing) + (moe->staging.pes + 2UL * moe->staging.places + 1) * sizeof(uint32_t) +
-           tokens * moe->view.top_k * sizeof(struct isomem_moe_target);
+/* One of a call's arrays, whose pointer is at `member` of its struct. */
+struct array {
+    const char *name;
+    size_t member, rows, columns;
+    shmemx_dtype_t dtype;
+    bool is_written, is_optional;
+};
+
+/* The routing comes first. The list does not depend on the pointers, and ends with one that has no name. */
+enum { MOST_ARRAYS = 6 };
+struct arrays {
+    struct array at[MOST_ARRAYS + 1];
+};
+
+static size_t bytes_of(const struct array *array) {
+    return array->rows * array->columns * shmemx_dtype_size(array->dtype);
 }
 
-struct isomem_moe_arrays isomem_moe_arrays_of(const struct shmemx_moe *moe, const struct isomem_moe_routed *routed) {
+static void *address_of(const struct isomem_moe_routed *routed, const struct array *array) {
+    void *address = NULL;
+    memcpy(&address, (const char *)routed + array->member, sizeof address);
+    return address;
+}
+
+static struct arrays arrays_of(const struct shmemx_moe *moe, const struct isomem_moe_routed *routed) {
     const struct isomem_moe_view view = isomem_moe_view_for(moe, routed);
     const size_t tokens = routed->token_count, rows = routed->row_count, places = moe->staging.places;
-    const size_t words = routing_bytes(moe, tokens) / sizeof(uint32_t);
+    const size_t words = isomem_moe_size_of_routing(moe, tokens) / sizeof(uint32_t);
     const shmemx_dtype_t dtype = routed->dtype;
 #define ARRAY(text, field, count, ...)                                                                                 \
     { .name = text, .member = offsetof(struct isomem_moe_routed, field), .rows = count, __VA_ARGS__ }
 #define ROUTING(written) ARRAY("routing", routing, 1, words, SHMEMX_UINT32, .is_written = written)
-#define RESULTS ARRAY("expert_rows", results, rows, view.hidden, dtype, .is_by_row = true)
+#define RESULTS ARRAY("expert_rows", results, rows, view.hidden, dtype)
 #define WEIGHTS ARRAY("weights", weights, tokens, view.top_k, SHMEMX_FLOAT32, .is_optional = true)
-#define ROWS(text, field, ...) ARRAY(text, field, rows, __VA_ARGS__, .is_written = true, .is_by_row = true)
+#define ROWS(text, field, ...) ARRAY(text, field, rows, __VA_ARGS__, .is_written = true)
     switch (routed->collective) {
     case ISOMEM_COLLECTIVE_MOE_ROUTE:
-        return (struct isomem_moe_arrays){{
+        return (struct arrays){{
             ROUTING(true),
             ARRAY("counts", counts, 1, places, SHMEMX_INT32, .is_written = true),
             ARRAY("offsets", offsets, 1, places + 1, SHMEMX_INT32, .is_written = true),
@@ -47,7 +66,7 @@ struct isomem_moe_arrays isomem_moe_arrays_of(const struct shmemx_moe *moe, cons
             ARRAY("options.loads", loads, 1, view.experts, SHMEMX_INT32, .is_written = true, .is_optional = true),
         }};
     case ISOMEM_COLLECTIVE_MOE_DISPATCH_ROUTED:
-        return (struct isomem_moe_arrays){{
+        return (struct arrays){{
             ROUTING(false),
             ROWS("rows", rows, view.hidden, dtype_of_rows(routed)),
             ARRAY("tokens", tokens, tokens, view.hidden, dtype),
@@ -55,10 +74,10 @@ struct isomem_moe_arrays isomem_moe_arrays_of(const struct shmemx_moe *moe, cons
             ROWS("options.row_scales", row_scales, view.scale_count, SHMEMX_FLOAT32),
         }};
     case ISOMEM_COLLECTIVE_MOE_COMBINE_ROUTED:
-        return (struct isomem_moe_arrays){
+        return (struct arrays){
             {ROUTING(false), ARRAY("dest", sums, tokens, view.hidden, dtype, .is_written = true), RESULTS, WEIGHTS}};
     default:
-        return (struct isomem_moe_arrays){{
+        return (struct arrays){{
             ROUTING(false),
             ROWS("row_gradients", rows, view.hidden, dtype),
             ARRAY("weight_gradients", weight_gradients, tokens, view.top_k, SHMEMX_FLOAT32, .is_written = true),
@@ -86,9 +105,9 @@ static int check_dtype(const char *call, const struct shmemx_moe *moe, const str
 
 static int check_arrays(const struct isomem_request *request, const struct shmemx_moe *moe,
                         const struct isomem_moe_routed *routed) {
-    const struct isomem_moe_arrays arrays = isomem_moe_arrays_of(moe, routed);
-    for (const struct isomem_moe_array *array = arrays.at; array->name; array++) {
-        const void *address = isomem_moe_address_of(routed, array);
+    const struct arrays arrays = arrays_of(moe, routed);
+    for (const struct array *array = arrays.at; array->name; array++) {
+        const void *address = address_of(routed, array);
         if (address && !array->columns)
             return isomem_fail(INVALID, request->call, "%s is %p, allowed only null: this call has no such scales",
                                array->name, address);
@@ -96,10 +115,10 @@ static int check_arrays(const struct isomem_request *request, const struct shmem
         const int code = isomem_moe_check_array(request, moe, array->name, address, count, array->dtype, false);
         if (code)
             return code;
-        for (const struct isomem_moe_array *other = arrays.at; address && other < array; other++) {
-            const void *there = isomem_moe_address_of(routed, other);
+        for (const struct array *other = arrays.at; address && other < array; other++) {
+            const void *there = address_of(routed, other);
             if (there && (array->is_written || other->is_written) &&
-                isomem_overlap(address, isomem_moe_bytes_of(array), there, isomem_moe_bytes_of(other)))
+                isomem_overlap(address, bytes_of(array), there, bytes_of(other)))
                 return isomem_fail(INVALID, request->call, "%s (%p) and %s (%p) overlap", other->name, there,
                                    array->name, address);
         }
@@ -129,7 +148,7 @@ static int run(const char *call, struct shmemx_moe *moe, struct isomem_moe_route
 }
 
 size_t shmemx_moe_routing_bytes(shmemx_moe_t moe, size_t ntokens) {
-    return isomem_moe_check_live(__func__, moe) || !moe->config.routed ? 0 : routing_bytes(moe, ntokens);
+    return isomem_moe_check_live(__func__, moe) || !moe->config.routed ? 0 : isomem_moe_size_of_routing(moe, ntokens);
 }
 
 int shmemx_moe_route_ex(shmemx_moe_t moe, void *routing, int32_t *counts, int32_t *offsets, const void *expert_ids,

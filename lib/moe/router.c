@@ -37,7 +37,6 @@ static void release(const struct isomem_team *team, const struct shmemx_moe *onl
         *link = moe->next;
         if (moe->config.on_host)
             free(moe->memory);
-        isomem_moe_free_twin(moe);
         free(moe);
     }
     pthread_mutex_unlock(&routers_lock);
@@ -119,7 +118,6 @@ int shmemx_moe_create(shmem_team_t team, const shmemx_moe_config_t *config, shme
         (code = isomem_moe_compare_configs(call, moe)) ||
         (code = moe->config.on_host ? allocate_on_host(call, moe) : isomem_moe_gpu_allocate(call, moe)) || !result ||
         !buffers) {
-        isomem_moe_free_twin(moe);
         free(moe);
         return code;
     }

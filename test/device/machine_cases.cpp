@@ -2,6 +2,10 @@
 #include "failures.h"
 #include "in_kernel.h"
 #include "primitives.h"
+#include "routed_batch.h"
+#ifdef ISOMEM_TEST_ON_SHIM
+#include "shim_links.h"
+#endif
 
 #include <atomic>
 #include <chrono>
@@ -76,6 +80,52 @@ void expect_messages(const char *what, size_t needed, size_t hop, const std::fun
            "%zu of %s took %ld messages, and one needs %zu", calls, what, segments, needed);
 }
 
+// Calls use(name, the bytes of rows that all PEs must send to other machines, enqueue) for each kind of MoE call. A
+// token has an expert on each PE of its own machine, and with `leaves` on all others too.
+void each_moe_call(bool leaves, const std::function<void(const char *, size_t, const std::function<void()> &)> &use) {
+    constexpr size_t count = 8, hidden = 8192, bytes = count * hidden * 2;
+    constexpr shmemx_dtype_t dtype = SHMEMX_BFLOAT16;
+    const std::vector<int> machines = machines_of(SHMEM_TEAM_WORLD);
+    const size_t pes = machines.size(), nrows = pes * count;
+    const size_t out = leaves ? pes * (std::set<int>(machines.begin(), machines.end()).size() - 1) * bytes : 0;
+    const size_t back = leaves ? count_remote_pairs() * bytes : 0;
+    const MoeSetup setup(npes, npes, hidden, count);
+    const MoeLayer plain(setup);
+    const RoutedRouter router(setup);
+    shmemx_moe_t moe = router.handle;
+    const Buffer ids(Place::ordinary, 4 * nrows), routing(Place::ordinary, shmemx_moe_routing_bytes(moe, count)),
+        numbers(Place::ordinary, 12), tokens(Place::ordinary, bytes), rows(Place::ordinary, pes * bytes),
+        results(Place::ordinary, pes * bytes), floats(Place::ordinary, nrows * hidden / 32);
+    std::vector<int32_t> chosen(nrows);
+    for (size_t i = 0; i < nrows; i++)
+        chosen[i] = leaves || is_local(static_cast<int>(i % pes)) ? static_cast<int32_t>(i % pes) : -1;
+    ids.write(chosen), tokens.fill(0), results.fill(0);
+    shmemx_moe_dispatch_options_t cast = SHMEMX_MOE_DISPATCH_OPTIONS_INITIALIZER;
+    cast.quantization = SHMEMX_QUANTIZE_GROUPS, cast.row_scales = floats.at<float>();
+    SHMEMX_OK(
+        shmemx_moe_route(moe, routing.at(), numbers.at<int32_t>(), numbers.at<int32_t>(4), ids.at(), count, stream));
+
+    use("a dispatch", out,
+        [&] { SHMEMX_OK(shmemx_moe_dispatch(plain.router, tokens.at(), nullptr, ids.at(), nullptr, count, stream)); });
+    use("a combine", back,
+        [&] { SHMEMX_OK(shmemx_moe_combine(plain.router, tokens.at(), plain.buffers.rows, count, stream)); });
+    use("a routed dispatch", out, [&] {
+        SHMEMX_OK(shmemx_moe_dispatch_routed(moe, routing.at(), rows.at(), nrows, tokens.at(), count, dtype, stream));
+    });
+    use("a cast", out / 2, [&] {
+        SHMEMX_OK(shmemx_moe_dispatch_routed_ex(moe, routing.at(), rows.at(), nrows, tokens.at(), count, dtype, stream,
+                                                &cast));
+    });
+    use("a routed combine", back, [&] {
+        SHMEMX_OK(shmemx_moe_combine_routed(moe, routing.at(), tokens.at(), count, results.at(), nrows, nullptr, dtype,
+                                            stream));
+    });
+    use("a backward pass", out, [&] {
+        SHMEMX_OK(shmemx_moe_combine_backward(moe, routing.at(), rows.at(), floats.at<float>(), tokens.at(), count,
+                                              results.at(), nrows, nullptr, dtype, stream));
+    });
+}
+
 } // namespace
 
 TEST_CASE(machines, a_byte_crosses_as_seldom_as_it_can) {
@@ -105,6 +155,32 @@ TEST_CASE(machines, a_byte_crosses_as_seldom_as_it_can) {
                                    4, stream));
     });
 }
+
+TEST_CASE(machines, a_token_crosses_once_to_each_machine) {
+    need_machines();
+    each_moe_call(true, expect_traffic);
+}
+
+#ifdef ISOMEM_TEST_ON_SHIM
+// The host calls no CUDA to copy, so it can see only what kernels write to pinned memory. That is just what it must
+// send.
+TEST_CASE(machines, the_host_gets_only_the_tokens_that_it_sends) {
+    need_machines();
+    constexpr size_t most_for_numbers = 4096; // from each PE: a quarter of a token
+    for (const bool leaves : {false, true})
+        each_moe_call(leaves, [](const char *what, size_t crossing, const std::function<void()> &enqueue) {
+            Bytes table(4 << 20);
+            settle();
+            shim::start_counting(table.data(), table.size());
+            enqueue();
+            settle();
+            const std::vector<uint64_t> all = gather(shim::stop_counting().pinned.written);
+            const uint64_t bytes = std::accumulate(all.begin(), all.end(), uint64_t{0});
+            EXPECT(bytes >= crossing && bytes <= crossing + crossing / 16 + all.size() * most_for_numbers,
+                   "%s gave the hosts %lu bytes, of which %zu must cross", what, bytes, crossing);
+        });
+}
+#endif
 
 // Each PE sends every other machine its signature, and then data only once.
 TEST_CASE(machines, a_short_call_takes_one_hop) {
