@@ -70,12 +70,10 @@ int isomem_remote_run_whole(struct isomem_team *lane, const struct isomem_round_
     const uint64_t number = lane->calls;
     int code = SHMEMX_SUCCESS;
     lane->calls--; /* those that follow count themselves */
-    if (step->run)
-        code = step->run(lane, signature->call, step);
-    else if (collective == ISOMEM_COLLECTIVE_STANDARD_ALLTOALL && !(code = run_alltoall(lane, signature->call, step)))
+    if (collective == ISOMEM_COLLECTIVE_STANDARD_ALLTOALL && !(code = run_alltoall(lane, signature->call, step)))
         code = isomem_round(lane, signature, NULL, 0);
     lane->calls = number;
-    if (!step->run && collective != ISOMEM_COLLECTIVE_STANDARD_ALLTOALL && step->signature.count)
+    if (collective != ISOMEM_COLLECTIVE_STANDARD_ALLTOALL && step->signature.count)
         code = run_standard(lane, signature, step);
     return code;
 }

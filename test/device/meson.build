@@ -201,9 +201,10 @@ foreach job : have_ucx ? [
   ], {}],
   [4, '0121', [
     device_remote_core, 'allreduce/types_and_operations', 'allreduce/graph_replays', 'allreduce/one_team_in_two_streams',
-    'alltoallv/bad_numbers', 'moe_failures/bad_expert_id', 'failures/mismatched_counts',
+    'alltoallv/bad_numbers', 'moe_failures', 'failures/mismatched_counts',
   ], {}],
-  [4, '0110', ['routed', 'routed_failures/not_its_routing'], {}],
+  [4, '0110', ['routed', 'routed_failures'], {}],
+  [3, '012', ['moe/loads', 'moe/empty_pes', 'routed/loads', 'routed/empty_pes'], {'GPUS': '1', 'SMS': '16', 'FREE_SMS': '16/1/2'}],
   [2, '01', ['scratch/larger_messages', 'scratch/skewed_alltoallv'], {'GPUS': '1', 'SMS': '16', 'FREE_SMS': '16/1'}],
   [5, '10001', ['SHMEMX_GPU_HEAP=ipc', device_remote_core, 'api_types/arrays_on_streams', 'scratch/allgather'], {'ATOMICS': '0'}],
   [6, '001002', ['SHMEMX_GPU_HEAP=host', 'SHMEMX_GPU_HEAP_SIZE=80M', 'STRESS_CALLS=100', 'stress', 'machines'], {'SMS': '2'}],

@@ -2,7 +2,6 @@
 #include "moe_layer.h"
 
 #include <list>
-#include <set>
 #include <thread>
 
 using namespace test;
@@ -164,24 +163,9 @@ TEST_CASE(moe, size_follows_the_formula) {
     setup.config.row_alignment = 16, setup.config.scales = 8;
     const MoeLayer layer(setup);
     const size_t pes = npes, rows = pes * 64 * 4 + 4UL * 15;
-    size_t bytes = rows * (2048 + 4 * 8);
-    if (spans_machines()) {
-        const std::vector<int> machines = machines_of(SHMEM_TEAM_WORLD);
-        const std::set<int> names(machines.begin(), machines.end());
-        const auto members = [&](int name) {
-            return static_cast<size_t>(std::count(machines.begin(), machines.end(), name));
-        };
-        size_t fewest = pes, forwarded = 0;
-        for (const int name : names)
-            fewest = std::min(fewest, members(name));
-        for (const int name : names)
-            forwarded += (members(name) + fewest - 1) / fewest;
-        const size_t records = 64UL * (16 * 4 + 2048 + 4 * 8), sums = 64UL * 2048;
-        bytes += std::max(names.size() * records, pes * sums) + forwarded * records + std::min<size_t>(pes, 4) * sums +
-                 64UL * 24 * 4;
-    } else {
-        bytes += (pes - 1) * 64 * 2048 + pes * 64 * (16 * 4 + 4);
-    }
+    const size_t tables = (pes - 1) * 64 * 2048 + pes * 64 * (16 * 4 + 4);
+    const size_t bytes =
+        rows * (2048 + 4 * 8) + (spans_machines() ? bytes_across_machines(64, 4, 2048, 8) + 64UL * 4 * 8 : tables);
     EXPECT(layer.buffers.max_rows == rows, "%zu rows", layer.buffers.max_rows);
     EXPECT(layer.buffers.bytes >= bytes && layer.buffers.bytes <= bytes + 8 * pes * (4 * pes + 1) + 4096, "%zu bytes",
            layer.buffers.bytes);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <map>
 
 namespace test {
 namespace {
@@ -44,6 +45,20 @@ float as_float(shmemx_dtype_t dtype, uint64_t bits) {
 }
 
 } // namespace
+
+size_t bytes_across_machines(size_t max_tokens, size_t top_k, size_t row_bytes, size_t scales) {
+    std::map<int, size_t> members;
+    for (const int machine : machines_of(SHMEM_TEAM_WORLD))
+        members[machine]++;
+    const size_t pes = npes, record = 16 * top_k + row_bytes + 4 * scales;
+    size_t fewest = pes, forwarded = 0;
+    for (const auto &[machine, count] : members)
+        fewest = std::min(fewest, count);
+    for (const auto &[machine, count] : members)
+        forwarded += (count + fewest - 1) / fewest;
+    return max_tokens * (std::max(members.size() * record, pes * row_bytes) + forwarded * record +
+                         std::min(pes, top_k) * row_bytes + 16 * top_k);
+}
 
 MoeArray::MoeArray(bool on_host, size_t bytes, size_t shift, Place place, shmem_team_t team)
     : front(GUARD + shift), total(front + bytes + GUARD), host(on_host ? total : 0),

@@ -30,6 +30,9 @@ struct WeightedResult {
 // For a token of the PE `home`, with the order and the roundings of docs/moe.md.
 float sum_products(const std::vector<WeightedResult> &by_slot, int home, shmemx_dtype_t sum_dtype);
 
+// By docs/moe.md: what a router of the world takes for records and replies, if tokens and sums have `row_bytes`.
+size_t bytes_across_machines(size_t max_tokens, size_t top_k, size_t row_bytes, size_t scales);
+
 // Memory on the router's side, GPU or host, with guard bytes around it.
 class MoeArray : NoCopy {
   public:

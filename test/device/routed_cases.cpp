@@ -158,7 +158,8 @@ TEST_CASE(routed, on_a_team) {
 
 TEST_CASE(routed, size_follows_the_formula) {
     const RoutedRouter router(MoeSetup(4 * npes, 4, 1024, 64));
-    const size_t pes = npes, bytes = (pes - 1) * 64 * (2048 + 4 * 8) + pes * 64 * (16 * 4 + 4) + 64UL * 4 * 4;
+    const size_t pes = npes, tables = (pes - 1) * 64 * (2048 + 4 * 8) + pes * 64 * (16 * 4 + 4) + 64UL * 4 * 4;
+    const size_t bytes = spans_machines() ? bytes_across_machines(64, 4, 2048, 8) : tables;
     const shmemx_moe_buffers_t &buffers = router.buffers;
     EXPECT(buffers.bytes >= bytes && buffers.bytes <= bytes + 8 * pes * (4 * pes + 1) + 4096, "%zu bytes",
            buffers.bytes);
