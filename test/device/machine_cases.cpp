@@ -82,14 +82,16 @@ void expect_messages(const char *what, size_t needed, size_t hop, const std::fun
 
 // Calls use(name, the bytes of rows that all PEs must send to other machines, enqueue) for each kind of MoE call. A
 // token has an expert on each PE of its own machine, and with `leaves` on all others too.
-void each_moe_call(bool leaves, const std::function<void(const char *, size_t, const std::function<void()> &)> &use) {
-    constexpr size_t count = 8, hidden = 8192, bytes = count * hidden * 2;
+void each_moe_call(size_t count, bool leaves,
+                   const std::function<void(const char *, size_t, const std::function<void()> &)> &use) {
+    constexpr int hidden = 8192;
+    const size_t bytes = count * hidden * 2;
     constexpr shmemx_dtype_t dtype = SHMEMX_BFLOAT16;
     const std::vector<int> machines = machines_of(SHMEM_TEAM_WORLD);
     const size_t pes = machines.size(), nrows = pes * count;
     const size_t out = leaves ? pes * (std::set<int>(machines.begin(), machines.end()).size() - 1) * bytes : 0;
     const size_t back = leaves ? count_remote_pairs() * bytes : 0;
-    const MoeSetup setup(npes, npes, hidden, count);
+    const MoeSetup setup(npes, npes, hidden, static_cast<int>(count));
     const MoeLayer plain(setup);
     const RoutedRouter router(setup);
     shmemx_moe_t moe = router.handle;
@@ -158,7 +160,17 @@ TEST_CASE(machines, a_byte_crosses_as_seldom_as_it_can) {
 
 TEST_CASE(machines, a_token_crosses_once_to_each_machine) {
     need_machines();
-    each_moe_call(true, expect_traffic);
+    each_moe_call(4, true, expect_traffic);
+}
+
+// Too much to travel beside the counts.
+TEST_CASE(machines, tokens_cross_in_several_chunks) {
+    need_machines();
+    const int tokens = sized(200, 24);
+    const MoeSetup setup(2 * npes, 3, 4096, tokens);
+    MoeLayer(setup).run({tokens, 1, 0}, Routing::skewed);
+    const RoutedRouter router(setup);
+    RoutedBatch(router).run({1, 0, tokens}, Routing::even);
 }
 
 #ifdef ISOMEM_TEST_ON_SHIM
@@ -168,7 +180,7 @@ TEST_CASE(machines, the_host_gets_only_the_tokens_that_it_sends) {
     need_machines();
     constexpr size_t most_for_numbers = 4096; // from each PE: a quarter of a token
     for (const bool leaves : {false, true})
-        each_moe_call(leaves, [](const char *what, size_t crossing, const std::function<void()> &enqueue) {
+        each_moe_call(1, leaves, [](const char *what, size_t crossing, const std::function<void()> &enqueue) {
             Bytes table(4 << 20);
             settle();
             shim::start_counting(table.data(), table.size());
