@@ -132,9 +132,9 @@ struct isomem_moe_sum {
 
 // Every thread of the call, once the queue has its shares and the block has the routes of those.
 template <class Sum>
-ISOMEM_DEVICE void isomem_moe_sum_results(isomem_call &call, isomem_moe_channel &channel, const isomem_moe_view &moe,
-                                          const isomem_moe_results &results, isomem_moe_queue &queue,
-                                          typename Sum::Cut cut) {
+ISOMEM_DEVICE void isomem_moe_sum_results(shmemx_collective_t &call, isomem_moe_channel &channel,
+                                          const isomem_moe_view &moe, const isomem_moe_results &results,
+                                          isomem_moe_queue &queue, typename Sum::Cut cut) {
     const isomem_team_view &team = call.team;
     const uint32_t me = team.rank;
     const uint64_t widening = Sum::WIDENING;
@@ -175,7 +175,7 @@ ISOMEM_DEVICE void isomem_moe_sum_results(isomem_call &call, isomem_moe_channel 
 
 // Every thread of the call, which has begun.
 template <bool Wide, bool Aligned>
-ISOMEM_DEVICE void isomem_moe_combine(isomem_call &call, isomem_moe_channel channel, const isomem_moe_view &moe,
+ISOMEM_DEVICE void isomem_moe_combine(shmemx_collective_t &call, isomem_moe_channel channel, const isomem_moe_view &moe,
                                       const isomem_moe_results &results, isomem_moe_queue &queue) {
     typedef isomem_moe_sum<Wide, Aligned> Sum;
     const isomem_team_view &team = call.team;
@@ -188,7 +188,7 @@ ISOMEM_DEVICE void isomem_moe_combine(isomem_call &call, isomem_moe_channel chan
     }
     if (threadIdx.x == 0)
         queue.added = 0;
-    if (!isomem_all_well(call, channel.group) || !isomem_meet_peers(call, channel.index == 0, [] {}))
+    if (!shmemx_all_well(call, channel.group) || !isomem_meet_peers(call, channel.index == 0, [] {}))
         return;
     isomem_moe_sum_results<Sum>(call, channel, moe, results, queue, cut);
     channel.close(team);

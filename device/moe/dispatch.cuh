@@ -30,8 +30,9 @@ ISOMEM_DEVICE void isomem_moe_copy_piece(const isomem_moe_view &moe, isomem_moe_
 
 // Every thread of the call, which has begun. A router always has the same grid.
 template <bool Aligned>
-ISOMEM_DEVICE void isomem_moe_dispatch(isomem_call &call, isomem_moe_channel channel, const isomem_moe_view &moe,
-                                       const isomem_moe_batch &batch, isomem_moe_dispatch_shared &shared) {
+ISOMEM_DEVICE void isomem_moe_dispatch(shmemx_collective_t &call, isomem_moe_channel channel,
+                                       const isomem_moe_view &moe, const isomem_moe_batch &batch,
+                                       isomem_moe_dispatch_shared &shared) {
     const isomem_team_view &team = call.team;
     const isomem_moe_cut<8, Aligned> cut(moe.token_bytes);
     const isomem_moe_share mine = isomem_moe_share_of(channel, batch.count, cut.pieces);

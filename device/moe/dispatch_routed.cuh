@@ -33,7 +33,7 @@ ISOMEM_DEVICE void isomem_moe_cast_piece(const Follower &follower, isomem_moe_cu
     for (int i = 0; i < Depth * PARTS; i++) {
         const uint32_t at = 16 * (lane.index(i / PARTS) * PARTS + i % PARTS);
         values[i / PARTS][i % PARTS] = Aligned ? isomem_load_weak((const isomem_vector *)(token + at))
-                                               : isomem_load_ragged(token + at, at < bytes ? bytes - at : 0);
+                                               : shmemx_load_bytes(token + at, at < bytes ? bytes - at : 0);
     }
     ISOMEM_UNROLL
     for (int i = 0; i < Depth; i++) {

@@ -8,7 +8,7 @@
 #include "stamp.cuh"
 
 // One thread. `tokens` is what the routing has for this PE.
-ISOMEM_DEVICE void isomem_moe_check_routing(isomem_call &call, const isomem_moe_staging &staging,
+ISOMEM_DEVICE void isomem_moe_check_routing(shmemx_collective_t &call, const isomem_moe_staging &staging,
                                             const isomem_moe_routed &routed, isomem_moe_routing routing,
                                             uint32_t tokens) {
     if (routing.key != staging.key)
@@ -25,8 +25,8 @@ ISOMEM_DEVICE void isomem_moe_zero_gaps(const isomem_moe_channel &channel, const
     const auto zero = [&](uint32_t index, uint32_t thread, uint32_t threads) {
         const isomem_moe_gap gap = isomem_moe_gap_at(&routed, &staging, index);
         const auto clear = [&](const void *array, uint64_t row_bytes) {
-            const isomem_buffer<true> range((const char *)array + gap.first * row_bytes,
-                                            (gap.end - gap.first) * row_bytes);
+            const shmemx_buffer_t<true> range((const char *)array + gap.first * row_bytes,
+                                              (gap.end - gap.first) * row_bytes);
             for (uint64_t i = thread; i < range.vectors(); i += threads)
                 range.store(i, {});
         };
@@ -46,7 +46,7 @@ struct isomem_moe_follow_shared {
 
 // The view's token_bytes and scale_count are those of this call's rows.
 struct isomem_moe_follower {
-    isomem_call &call;
+    shmemx_collective_t &call;
     isomem_moe_channel channel;
     const isomem_moe_view &moe;
     const isomem_moe_staging &staging;
@@ -68,7 +68,7 @@ struct isomem_moe_follower {
         }
         if (threadIdx.x == 0)
             shared.queue.added = 0;
-        if (!isomem_all_well(call, channel.group) || !isomem_meet_peers(call, channel.index == 0, [] {}))
+        if (!shmemx_all_well(call, channel.group) || !isomem_meet_peers(call, channel.index == 0, [] {}))
             return false;
         post_routes();
         return true;

@@ -61,7 +61,8 @@ struct isomem_moe_arrivals {
     uint32_t counts[ISOMEM_MAX_ATTACHED_PES];
 
     // Every thread of the grid. False if a sender follows another routing, whose rows may not exist here.
-    ISOMEM_DEVICE bool find(isomem_call &call, const isomem_team_view &machine, const isomem_moe_remote_call &a) {
+    ISOMEM_DEVICE bool find(shmemx_collective_t &call, const isomem_team_view &machine,
+                            const isomem_moe_remote_call &a) {
         const isomem_moe_network &network = a.network;
         const uint32_t number = a.routed.routing->number;
         for (uint32_t rank = threadIdx.x; rank < a.staging.pes && !call.fault; rank += blockDim.x) {
@@ -79,7 +80,7 @@ struct isomem_moe_arrivals {
                 theirs != number)
                 isomem_moe_refuse(call, "number", number, theirs, rank);
         }
-        return isomem_all_well(call, isomem_block_group());
+        return shmemx_all_well(call, isomem_block_group());
     }
 
     // Afterwards: warps call work(record). The PEs of a machine start at different forwarders.

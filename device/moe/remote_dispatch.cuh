@@ -97,13 +97,14 @@ struct isomem_moe_packer {
 
 // Every thread of the grid.
 template <bool Casts>
-ISOMEM_DEVICE void isomem_moe_pack(isomem_call &call, const isomem_moe_remote_call &a, isomem_moe_pack_shared &shared) {
+ISOMEM_DEVICE void isomem_moe_pack(shmemx_collective_t &call, const isomem_moe_remote_call &a,
+                                   isomem_moe_pack_shared &shared) {
     const isomem_moe_routed &routed = a.routed;
     const isomem_moe_packer packer = {a, routed, shared};
     if (threadIdx.x == 0)
         isomem_moe_check_routing(call, a.staging, routed, *routed.routing,
                                  isomem_moe_tokens_in(routed.routing)[call.team.rank]);
-    if (!isomem_all_well(call, isomem_block_group()))
+    if (!shmemx_all_well(call, isomem_block_group()))
         return;
     if (blockIdx.x == 0)
         packer.write_heads();

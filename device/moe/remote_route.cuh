@@ -6,7 +6,7 @@
 #include "remote.h"
 #include "route.cuh"
 
-ISOMEM_DEVICE bool isomem_moe_count_own(isomem_call &call, const isomem_moe_remote_call &a,
+ISOMEM_DEVICE bool isomem_moe_count_own(shmemx_collective_t &call, const isomem_moe_remote_call &a,
                                         isomem_moe_route_shared &shared, uint32_t first_token) {
     const isomem_moe_batch batch = {nullptr, nullptr, a.routed.ids, nullptr, a.routed.token_count};
     return isomem_moe_read_placement(call, a.moe, a.staging, a.routed.placement, shared) &&
@@ -14,7 +14,7 @@ ISOMEM_DEVICE bool isomem_moe_count_own(isomem_call &call, const isomem_moe_remo
 }
 
 // Every thread of one block.
-ISOMEM_DEVICE void isomem_moe_write_post(isomem_call &call, const isomem_moe_remote_call &a,
+ISOMEM_DEVICE void isomem_moe_write_post(shmemx_collective_t &call, const isomem_moe_remote_call &a,
                                          isomem_moe_route_shared &shared) {
     if (!isomem_moe_count_own(call, a, shared, 0))
         return;
@@ -26,7 +26,7 @@ ISOMEM_DEVICE void isomem_moe_write_post(isomem_call &call, const isomem_moe_rem
 }
 
 // Every thread of the grid.
-ISOMEM_DEVICE void isomem_moe_route_by_posts(isomem_call &call, const isomem_moe_channel &block,
+ISOMEM_DEVICE void isomem_moe_route_by_posts(shmemx_collective_t &call, const isomem_moe_channel &block,
                                              const isomem_moe_remote_call &a, isomem_moe_route_shared &shared) {
     const isomem_moe_view &moe = a.moe;
     const isomem_moe_share mine = isomem_moe_share_of(block, a.routed.token_count, 1);
@@ -47,7 +47,7 @@ ISOMEM_DEVICE void isomem_moe_route_by_posts(isomem_call &call, const isomem_moe
         }
         shared.plan.total[expert] = total, shared.plan.next[expert] += earlier;
     }
-    if (!isomem_all_well(call, block.group) || !isomem_moe_fill_places(call, moe, a.staging, shared))
+    if (!shmemx_all_well(call, block.group) || !isomem_moe_fill_places(call, moe, a.staging, shared))
         return;
     if (block.index == 0) {
         isomem_moe_describe_routing(call.team, moe, a.staging, a.routed, shared, *a.network.routings);

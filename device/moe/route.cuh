@@ -24,7 +24,7 @@ struct isomem_moe_route_shared {
     }
 };
 
-ISOMEM_DEVICE bool isomem_moe_read_placement(isomem_call &call, const isomem_moe_view &moe,
+ISOMEM_DEVICE bool isomem_moe_read_placement(shmemx_collective_t &call, const isomem_moe_view &moe,
                                              const isomem_moe_staging &staging, const int32_t *placement,
                                              isomem_moe_route_shared &shared) {
     const uint32_t places = staging.pes * staging.places;
@@ -43,16 +43,16 @@ ISOMEM_DEVICE bool isomem_moe_read_placement(isomem_call &call, const isomem_moe
         digest += isomem_moe_digest(expert, place);
     }
     isomem_add_shared(&shared.digest, digest);
-    if (!isomem_all_well(call, isomem_block_group()))
+    if (!shmemx_all_well(call, isomem_block_group()))
         return false;
     // Of two experts with one place, only one has left its number there.
     for (uint32_t expert = threadIdx.x; expert < moe.experts && !call.fault; expert += blockDim.x)
         if (const uint32_t place = shared.places[expert]; shared.experts[place] != (int16_t)expert)
             isomem_moe_refuse(call, "shared place", expert, shared.experts[place], place);
-    return isomem_all_well(call, isomem_block_group());
+    return shmemx_all_well(call, isomem_block_group());
 }
 
-ISOMEM_DEVICE bool isomem_moe_fill_places(isomem_call &call, const isomem_moe_view &moe,
+ISOMEM_DEVICE bool isomem_moe_fill_places(shmemx_collective_t &call, const isomem_moe_view &moe,
                                           const isomem_moe_staging &staging, isomem_moe_route_shared &shared) {
     for (uint32_t expert = threadIdx.x; expert < moe.experts; expert += blockDim.x) {
         const uint32_t place = shared.places[expert];
@@ -63,7 +63,7 @@ ISOMEM_DEVICE bool isomem_moe_fill_places(isomem_call &call, const isomem_moe_vi
         if (rows > moe.max_rows)
             isomem_moe_refuse(call, "max_rows", rank, rows, moe.max_rows);
     }
-    return isomem_all_well(call, isomem_block_group());
+    return shmemx_all_well(call, isomem_block_group());
 }
 
 // One block of the call: all of the routing but its tokens and targets, and the program's counts.
@@ -108,9 +108,9 @@ ISOMEM_DEVICE void isomem_moe_write_targets(const isomem_moe_view &moe, const is
 }
 
 // Every thread of the call, which has begun.
-ISOMEM_DEVICE void isomem_moe_make_routing(isomem_call &call, isomem_moe_channel channel, const isomem_moe_view &moe,
-                                           const isomem_moe_staging &staging, const isomem_moe_routed &routed,
-                                           isomem_moe_route_shared &shared) {
+ISOMEM_DEVICE void isomem_moe_make_routing(shmemx_collective_t &call, isomem_moe_channel channel,
+                                           const isomem_moe_view &moe, const isomem_moe_staging &staging,
+                                           const isomem_moe_routed &routed, isomem_moe_route_shared &shared) {
     const isomem_team_view &team = call.team;
     const isomem_moe_batch batch = {nullptr, nullptr, routed.ids, nullptr, routed.token_count};
     const isomem_moe_share mine = isomem_moe_share_of(channel, batch.count, 1);

@@ -44,7 +44,7 @@ static int choose_grid(const char *call, struct shmemx_moe *moe) {
     if (config->threads == WARP || config->threads % WARP)
         return isomem_fail(SHMEMX_ERROR_INVALID_ARGUMENT, call,
                            "config.threads is %d, allowed 0 or a multiple of %d from %d to %d", config->threads, WARP,
-                           2 * WARP, ISOMEM_MAX_THREADS);
+                           2 * WARP, SHMEMX_MAX_THREADS);
     config->blocks = config->blocks ? config->blocks : budget;
     /* On a shared GPU, blocks of half an SM were a fifth faster at 128 tokens. */
     config->threads = config->threads ? config->threads : moe->team->gpu->sharing.resident_threads;

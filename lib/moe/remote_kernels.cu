@@ -12,9 +12,9 @@ typedef isomem_remote_moe_arguments Arguments;
 template <class Work>
 ISOMEM_DEVICE void run_alone(const Arguments &a, Work work) {
     isomem_await_previous_kernel();
-    isomem_call call = {a.whole, a.signature, 0, 0};
+    shmemx_collective_t call = {a.whole, a.signature, 0, 0};
     isomem_begin_call(call);
-    if (isomem_all_well(call, isomem_block_group()))
+    if (shmemx_all_well(call, isomem_block_group()))
         work(call);
     isomem_sync_block();
     if (threadIdx.x == 0)
@@ -24,7 +24,7 @@ ISOMEM_DEVICE void run_alone(const Arguments &a, Work work) {
 template <class Work>
 ISOMEM_DEVICE void run_on_arrivals(const Arguments &a, Work work) {
     ISOMEM_SHARED(isomem_moe_arrivals, arrivals);
-    run_alone(a, [&](isomem_call &call) {
+    run_alone(a, [&](shmemx_collective_t &call) {
         const isomem_moe_routed &routed = a.call.routed;
         const uint32_t tokens = isomem_moe_tokens_in(routed.routing)[a.whole.rank];
         if (threadIdx.x == 0 && tokens != routed.token_count) // only a plain combine has not checked that yet
@@ -44,7 +44,7 @@ ISOMEM_DEVICE void zero_gaps(const isomem_moe_remote_call &a) {
 template <bool Casts>
 ISOMEM_DEVICE void pack(const Arguments &a) {
     ISOMEM_SHARED(isomem_moe_pack_shared, shared);
-    run_alone(a, [&](isomem_call &call) { isomem_moe_pack<Casts>(call, a.call, shared); });
+    run_alone(a, [&](shmemx_collective_t &call) { isomem_moe_pack<Casts>(call, a.call, shared); });
 }
 
 template <bool Wide, bool Single>
@@ -60,7 +60,7 @@ ISOMEM_DEVICE void reply_with_sums(const Arguments &a) {
 template <bool Wide, bool Single>
 ISOMEM_DEVICE void add_sums(const Arguments &a) {
     ISOMEM_SHARED(isomem_moe_by_slot<isomem_moe_slot>, slots);
-    run_alone(a, [&](isomem_call &) {
+    run_alone(a, [&](shmemx_collective_t &) {
         isomem_moe_end_trip_back(a.call);
         if (a.call.is_ragged)
             isomem_moe_add_sums<isomem_moe_sum<Wide, false, Single>>(a.whole.rank, a.call, slots);
@@ -80,17 +80,18 @@ ISOMEM_DEVICE void reply_with_gradients(const Arguments &a) {
     });
 }
 
-#define KERNEL(name) ISOMEM_KERNEL(isomem_kernel_moe_remote_##name, ISOMEM_MAX_THREADS, Arguments)
+#define KERNEL(name) ISOMEM_KERNEL(isomem_kernel_moe_remote_##name, SHMEMX_MAX_THREADS, Arguments)
 
 KERNEL(count) {
     ISOMEM_SHARED(isomem_moe_route_shared, shared);
-    run_alone(arguments, [&](isomem_call &call) { isomem_moe_write_post(call, arguments.call, shared); });
+    run_alone(arguments, [&](shmemx_collective_t &call) { isomem_moe_write_post(call, arguments.call, shared); });
 }
 
 KERNEL(route) {
     ISOMEM_SHARED(isomem_moe_route_shared, shared);
-    run_alone(arguments,
-              [&](isomem_call &call) { isomem_moe_route_by_posts(call, this_block(), arguments.call, shared); });
+    run_alone(arguments, [&](shmemx_collective_t &call) {
+        isomem_moe_route_by_posts(call, this_block(), arguments.call, shared);
+    });
 }
 
 KERNEL(pack) { pack<false>(arguments); }
@@ -100,7 +101,7 @@ KERNEL(cast) { pack<true>(arguments); }
 // It does not let the next kernel start early, whose blocks could take the SMs that a peer's alltoallv needs.
 KERNEL(meet) {
     isomem_await_previous_kernel();
-    isomem_call call = {arguments.launch.team, arguments.launch.signature, 0, 0};
+    shmemx_collective_t call = {arguments.launch.team, arguments.launch.signature, 0, 0};
     isomem_meet_peers(call, true, [&] { isomem_begin_call(call); });
     isomem_report_fault(call);
     isomem_end_kernel(arguments.launch);
@@ -129,7 +130,7 @@ KERNEL(backward_f16) { reply_with_gradients<isomem_f16>(arguments); }
 KERNEL(backward_f32) { reply_with_gradients<isomem_f32>(arguments); }
 
 KERNEL(take_gradients) {
-    run_alone(arguments, [&](isomem_call &) {
+    run_alone(arguments, [&](shmemx_collective_t &) {
         isomem_moe_end_trip_back(arguments.call);
         isomem_moe_take_gradients(arguments.call);
     });
