@@ -163,7 +163,9 @@ TEST_CASE(moe, size_follows_the_formula) {
     setup.config.row_alignment = 16, setup.config.scales = 8;
     const MoeLayer layer(setup);
     const size_t pes = npes, rows = pes * 64 * 4 + 4UL * 15;
-    const size_t bytes = rows * (2048 + 4 * 8) + (pes - 1) * 64 * 2048 + pes * 64 * (16 * 4 + 4);
+    const size_t tables = (pes - 1) * 64 * 2048 + pes * 64 * (16 * 4 + 4);
+    const size_t bytes =
+        rows * (2048 + 4 * 8) + (spans_machines() ? bytes_across_machines(64, 4, 2048, 8) + 64UL * 4 * 8 : tables);
     EXPECT(layer.buffers.max_rows == rows, "%zu rows", layer.buffers.max_rows);
     EXPECT(layer.buffers.bytes >= bytes && layer.buffers.bytes <= bytes + 8 * pes * (4 * pes + 1) + 4096, "%zu bytes",
            layer.buffers.bytes);
