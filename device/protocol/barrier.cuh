@@ -26,90 +26,103 @@ ISOMEM_DEVICE uint64_t isomem_barrier_hash(const isomem_signature &signature) {
     return (hash << 1 | 1) * (ISOMEM_BARRIER_TAG + 1);
 }
 
-ISOMEM_DEVICE void isomem_read_meeting(const isomem_team_view &team, uint64_t number, int rank, uint64_t flag,
-                                       isomem_signature &signature) {
-    const uint64_t *words = (const uint64_t *)isomem_peer(team, &team.header->meetings[number % 2], rank);
-    ISOMEM_NO_UNROLL
-    for (int i = 0; i < (int)(sizeof signature / sizeof *words); i++)
-        isomem_write_as((uint64_t *)&signature + i, isomem_load_relaxed_sys(words + i));
-    if (flag <= ISOMEM_BARRIER_TAG)
-        signature = {ISOMEM_COLLECTIVE_STANDARD_BARRIER, 0, 0, 0, 0, 0, 0, 0, 0};
-}
+// A lane's wait for every `step`-th rank. It lies in memory.
+struct isomem_barrier_wait {
+    const isomem_team_view &team;
+    const char *call;
+    uint64_t number, mine;
+    int rank, step;
+    isomem_deadline deadline;
 
-// Whatever ended the wait, the flags tell the most: who disagrees, or else who has not come.
-ISOMEM_DEVICE_COLD void isomem_report_barrier(const isomem_team_view &team, int fault, const char *call,
-                                              uint64_t number, uint64_t mine) {
-    if (!isomem_claim_report(team))
-        return;
-    isomem_report &report = team.page->report;
-    uint64_t missing = 0;
-    ISOMEM_NO_UNROLL
-    for (int rank = 0; rank < team.size; rank++) {
-        const uint64_t flag =
-            rank == team.rank ? mine : isomem_load_acquire_sys(&team.header->barriers[number % 2][rank]);
-        if ((flag ^ mine) & ISOMEM_BARRIER_TAG) {
-            missing |= 1ull << rank;
-        } else if (flag != mine) {
-            isomem_read_meeting(team, number, team.rank, mine, report.mine);
-            isomem_read_meeting(team, number, rank, flag, report.theirs);
-            fault = ISOMEM_FAULT_MISMATCH, report.rank = rank;
-            break;
+    ISOMEM_DEVICE const uint64_t *flag() const { return &team.header->barriers[number % 2][rank]; }
+
+    ISOMEM_DEVICE void read_meeting(int of, bool is_plain, isomem_signature &signature) const {
+        ISOMEM_NO_UNROLL
+        for (int i = 0; i < (int)(sizeof signature / sizeof(uint64_t)); i++) {
+            const uint64_t *words = (const uint64_t *)isomem_peer(team, &team.header->meetings[number % 2], of);
+            isomem_write_as((uint64_t *)&signature + i, is_plain ? 0 : isomem_load_relaxed_sys(words + i));
         }
+        if (is_plain)
+            signature.collective = ISOMEM_COLLECTIVE_STANDARD_BARRIER;
     }
-    report.wait = ISOMEM_WAIT_BARRIER, report.number = number, report.missing = missing;
-    isomem_post_report_in_line(team, fault, call);
-}
 
-// Returns the fault, if any.
-ISOMEM_DEVICE int isomem_await_flag(const isomem_team_view &team, const uint64_t *flag, uint64_t mine) {
-    uint64_t seen = 0;
-    for (isomem_deadline deadline = {};;) {
-        if (__builtin_expect(isomem_comes_soon(flag, [&](uint64_t word) { return (seen = word) == mine; }), 1))
-            return ISOMEM_FAULT_NONE;
-        if (const int fault = (seen ^ mine) & ISOMEM_BARRIER_TAG ? isomem_check_deadline(team, deadline) : ISOMEM_FAULT_MISMATCH)
-            return fault;
+    // Whatever ended the wait, the flags tell the most: who disagrees, or else who has not come.
+    ISOMEM_DEVICE void report(int fault) {
+        if (!isomem_claim_report(team))
+            return;
+        uint64_t missing = 0;
+        ISOMEM_NO_UNROLL
+        for (rank = 0; rank < team.size; rank++) {
+            const uint64_t theirs = rank == team.rank ? mine : isomem_load_acquire_sys(flag());
+            if ((theirs ^ mine) & ISOMEM_BARRIER_TAG) {
+                missing |= 1ull << rank;
+            } else if (theirs != mine) {
+                read_meeting(rank, theirs <= ISOMEM_BARRIER_TAG, team.page->report.theirs);
+                read_meeting(team.rank, mine <= ISOMEM_BARRIER_TAG, team.page->report.mine);
+                fault = ISOMEM_FAULT_MISMATCH, team.page->report.rank = rank;
+                break;
+            }
+        }
+        isomem_report &report = team.page->report;
+        report.wait = ISOMEM_WAIT_BARRIER, report.number = number, report.missing = missing;
+        isomem_post_report_in_line(team, fault, call);
     }
+};
+
+// From `rank` on, unless there is a fault already. Each lane reports for itself, so that the report need not wait for
+// one whose peer never comes.
+ISOMEM_DEVICE_COLD bool isomem_await_flags(const isomem_team_view &team, const char *call, uint64_t number,
+                                           uint64_t mine, int rank, int step, int fault) {
+    isomem_barrier_wait storage = {team, call, number, mine, rank, step, {}}, &wait = isomem_in_memory(storage);
+    ISOMEM_NO_UNROLL
+    while (!fault && wait.rank < wait.team.size) {
+        const uint64_t wanted = wait.mine;
+        uint64_t seen = 0;
+        if (wait.rank == wait.team.rank ||
+            isomem_comes_soon(wait.flag(), [&](uint64_t flag) { return (seen = flag) == wanted; }))
+            wait.rank += wait.step;
+        else if ((seen ^ wanted) & ISOMEM_BARRIER_TAG)
+            fault = isomem_check_deadline<true>(wait.team, wait.deadline);
+        else
+            fault = ISOMEM_FAULT_MISMATCH;
+    }
+    if (fault)
+        wait.report(fault);
+    return !fault;
 }
 
 // The threads of one warp, or one thread, take the peers in turn. False in a lane that gave up.
 template <class Lanes>
 ISOMEM_DEVICE bool isomem_exchange_flags(Lanes lanes, const char *call, const isomem_team_view &team,
                                          const isomem_signature *signature) {
+    const int lane = isomem_opaque(lanes.rank());
     const uint64_t number = isomem_load_relaxed_sys(&team.counters->barriers) + 1;
     const uint64_t failure = isomem_load_relaxed_sys(&team.counters->failure);
     // A peer that has given up may have moved on, and its flag must not pass for a promise.
     const uint64_t poison = isomem_load_relaxed_sys(&team.header->poison);
     const uint64_t mine = isomem_barrier_tag(number) | (signature ? isomem_barrier_hash(*signature) : 0);
     uint64_t *meeting = (uint64_t *)&team.header->meetings[number % 2], *flags = team.header->barriers[number % 2];
-    for (int i = lanes.rank(); signature && !failure && i < (int)(sizeof *signature / sizeof *meeting);
-         i += lanes.size())
+    for (int i = lane; signature && !failure && i < (int)(sizeof *signature / sizeof *meeting); i += lanes.size())
         isomem_store_relaxed_sys(meeting + i, isomem_read_as<uint64_t>((const uint64_t *)signature + i));
-    const bool has_peer = lanes.rank() < team.size && lanes.rank() != team.rank;
-    uint64_t *first = isomem_peer(team, flags + team.rank, has_peer ? lanes.rank() : 0);
+    const bool has_peer = lane < team.size && lane != team.rank;
+    uint64_t *first = isomem_peer(team, flags + team.rank, has_peer ? lane : 0);
     lanes.sync(); // every lane has read the count
-    int fault = failure ? ISOMEM_FAULT_KNOWN : poison ? ISOMEM_FAULT_POISONED : ISOMEM_FAULT_NONE;
+    const int fault = failure ? ISOMEM_FAULT_KNOWN : poison ? ISOMEM_FAULT_POISONED : ISOMEM_FAULT_NONE;
     if (__builtin_expect(!fault, 1)) {
         isomem_fence_release_sys();
         if (has_peer)
             isomem_store_relaxed_sys(first, mine);
-        if (lanes.rank() == 0)
+        if (lane == 0)
             isomem_store_relaxed_sys(&team.counters->barriers, number);
         // With a lane for each peer the loops are seldom needed, and they cost 0.1 us.
         if (team.size <= lanes.size() &&
-            (!has_peer || isomem_comes_soon(flags + lanes.rank(), [&](uint64_t flag) { return flag == mine; })))
+            (!has_peer || isomem_comes_soon(flags + lane, [&](uint64_t flag) { return flag == mine; })))
             return true;
         ISOMEM_NO_UNROLL
-        for (int rank = lanes.rank() + lanes.size(); rank < team.size; rank += lanes.size())
+        for (int rank = lane + lanes.size(); rank < team.size; rank += lanes.size())
             isomem_store_relaxed_sys(isomem_peer(team, flags + team.rank, rank), mine);
-        ISOMEM_NO_UNROLL
-        for (int rank = lanes.rank(); rank < team.size && !fault; rank += lanes.size())
-            if (rank != team.rank)
-                fault = isomem_await_flag(team, team.header->barriers[number % 2] + rank, mine);
     }
-    // Each lane reports for itself, so that the report need not wait for one whose peer never comes.
-    if (__builtin_expect(fault, 0))
-        isomem_report_barrier(team, fault, call, number, mine);
-    return !fault;
+    return isomem_await_flags(team, call, number, mine, lane, lanes.size(), fault);
 }
 
 // Whatever each group wrote before it is visible to every group after it. False if it gave up, or if the PEs'

@@ -93,6 +93,11 @@ ISOMEM_DEVICE T *isomem_opaque(T *address) {
     return address;
 }
 
+ISOMEM_DEVICE int isomem_opaque(int value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 // A variable of the thread's, such that the compiler keeps none of it in registers. A kernel is given as many of those
 // as its most demanding path needs, however rarely that runs.
 template <class T>

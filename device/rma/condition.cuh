@@ -24,8 +24,8 @@ ISOMEM_DEVICE bool isomem_compare(T value, int comparison, T operand) {
     }
 }
 
-ISOMEM_DEVICE_COLD void isomem_report_wait(const isomem_team_view &team, int fault, const char *call,
-                                           const void *address, int comparison, uint64_t operand, uint64_t seen) {
+ISOMEM_DEVICE void isomem_report_wait(const isomem_team_view &team, int fault, const char *call, const void *address,
+                                      int comparison, uint64_t operand, uint64_t seen) {
     if (!isomem_claim_report(team))
         return;
     isomem_report &report = team.page->report;
@@ -44,54 +44,63 @@ ISOMEM_DEVICE uint64_t isomem_read_element(const isomem_condition &set, const vo
     return (value ^ sign) - sign;
 }
 
-struct isomem_look {
+// A wait's deadline, and its last look. It lies in memory.
+struct isomem_watch {
+    isomem_deadline deadline;
     size_t index;
     uint64_t seen, operand;
 };
 
 ISOMEM_DEVICE bool isomem_in_set(const isomem_condition &set, size_t i) { return !set.status || !set.status[i]; }
 
-ISOMEM_DEVICE bool isomem_holds(const isomem_condition &set, size_t i, isomem_look &look) {
-    look = {i, isomem_read_element(set, set.ivars, i, true),
-            set.operands ? isomem_read_element(set, set.operands, i, false) : set.operand};
+ISOMEM_DEVICE bool isomem_holds(const isomem_condition &set, size_t i, isomem_watch &watch) {
+    const uint64_t seen = isomem_read_element(set, set.ivars, i, true);
+    const uint64_t operand = set.operands ? isomem_read_element(set, set.operands, i, false) : set.operand;
     const uint64_t sign = (uint64_t)set.is_signed << 63;
-    return isomem_compare(look.seen ^ sign, set.comparison, look.operand ^ sign);
+    watch.index = i, watch.seen = seen, watch.operand = operand;
+    return isomem_compare(seen ^ sign, set.comparison, operand ^ sign);
 }
 
 // After a look that failed: whether to look again.
 ISOMEM_DEVICE bool isomem_look_again(const isomem_team_view &team, const char *call, const isomem_condition &set,
-                                     const isomem_look &look, isomem_deadline &deadline) {
-    const int fault = isomem_wait_fault(team, deadline);
+                                     isomem_watch &watch) {
+    const int fault = isomem_wait_fault<true>(team, watch.deadline);
     if (fault)
-        isomem_report_wait(team, fault, call, (const char *)set.ivars + look.index * set.size, set.comparison,
-                           look.operand, look.seen);
+        isomem_report_wait(team, fault, call, (const char *)set.ivars + watch.index * set.size, set.comparison,
+                           watch.operand, watch.seen);
     return !fault;
 }
 
 // Whether the elements first, first + step and so on have each held.
 ISOMEM_DEVICE bool isomem_all_hold(const isomem_team_view &team, const char *call, const isomem_condition &set,
                                    bool wait, size_t first = 0, size_t step = 1) {
-    isomem_deadline deadline = {};
+    isomem_watch storage = {}, &watch = isomem_in_memory(storage);
+    ISOMEM_NO_UNROLL
     for (size_t i = first; i < set.nelems; i += step)
-        for (isomem_look look; isomem_in_set(set, i) && !isomem_holds(set, i, look);)
-            if (!wait || !isomem_look_again(team, call, set, look, deadline))
-                return false;
+        ISOMEM_NO_UNROLL
+    while (isomem_in_set(set, i) && !isomem_holds(set, i, watch))
+        if (!wait || !isomem_look_again(team, call, set, watch))
+            return false;
     return true;
 }
 
 // Stores the indices of up to `most` elements that hold, going round from `start`, and returns how many.
 ISOMEM_DEVICE size_t isomem_find_satisfied(const isomem_team_view &team, const char *call, const isomem_condition &set,
                                            bool wait, size_t start, size_t *indices, size_t most) {
-    for (isomem_deadline deadline = {};;) {
-        isomem_look look = {set.nelems, 0, 0};
+    ISOMEM_NO_UNROLL
+    for (isomem_watch storage = {}, &watch = isomem_in_memory(storage);;) {
         size_t found = 0;
+        bool empty = true;
+        ISOMEM_NO_UNROLL
         for (size_t step = 0; step < set.nelems && found < most; step++) {
             const size_t i = start + step - (start + step < set.nelems ? 0 : set.nelems);
-            if (isomem_in_set(set, i) && isomem_holds(set, i, look))
+            if (!isomem_in_set(set, i))
+                continue;
+            empty = false;
+            if (isomem_holds(set, i, watch))
                 indices[found++] = i;
         }
-        const bool empty = look.index == set.nelems;
-        if (found || empty || !wait || !isomem_look_again(team, call, set, look, deadline))
+        if (found || empty || !wait || !isomem_look_again(team, call, set, watch))
             return found;
     }
 }

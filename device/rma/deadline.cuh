@@ -46,36 +46,44 @@ ISOMEM_DEVICE int isomem_ask_host(const isomem_team_view &team, isomem_stopwatch
 }
 
 // Once a tick.
-ISOMEM_DEVICE_COLD isomem_wait_check isomem_find_fault(const isomem_team_view &team, isomem_stopwatch waited,
-                                                       int needed) {
+ISOMEM_DEVICE isomem_wait_check isomem_find_fault_in_line(const isomem_team_view &team, isomem_stopwatch waited,
+                                                          int needed) {
     const bool asks = isomem_may_ask_host(team, waited.checked);
-    if (asks)
-        isomem_help_inbound(team);
     int fault = asks ? (int)isomem_load_relaxed_sys(&team.page->released) : ISOMEM_FAULT_NONE;
     if (!fault && isomem_load_relaxed_sys(&team.header->poison))
         fault = ISOMEM_FAULT_POISONED;
     if (!fault && asks)
         fault = isomem_ask_host(team, waited, needed);
+    if (!fault && asks)
+        isomem_help_inbound(team);
     return {fault, waited.started};
 }
 
-// On a fault, the caller reports it and stops waiting.
+ISOMEM_DEVICE_COLD isomem_wait_check isomem_find_fault(const isomem_team_view &team, isomem_stopwatch waited,
+                                                       int needed) {
+    return isomem_find_fault_in_line(team, waited, needed);
+}
+
+// On a fault, the caller reports it and stops waiting. InLine is for callers that are cold functions themselves.
+template <bool InLine = false>
 ISOMEM_DEVICE int isomem_check_deadline(const isomem_team_view &team, isomem_deadline &deadline,
                                         int needed = ISOMEM_EVERY_RANK) {
     if (isomem_load_relaxed_sys(&team.counters->failure) != ISOMEM_HEALTHY)
         return ISOMEM_FAULT_KNOWN;
     if (!deadline.waited.has_ticked())
         return ISOMEM_FAULT_NONE;
-    const isomem_wait_check check = isomem_find_fault(team, deadline.waited, needed);
+    const isomem_wait_check check = InLine ? isomem_find_fault_in_line(team, deadline.waited, needed)
+                                           : isomem_find_fault(team, deadline.waited, needed);
     deadline.waited.started = check.started;
     return check.fault;
 }
 
 // Call after each poll that failed.
+template <bool InLine = false>
 ISOMEM_DEVICE int isomem_wait_fault(const isomem_team_view &team, isomem_deadline &deadline,
                                     int needed = ISOMEM_EVERY_RANK) {
     return ++deadline.polls % ISOMEM_POLLS_PER_CHECK ? ISOMEM_FAULT_NONE
-                                                     : isomem_check_deadline(team, deadline, needed);
+                                                     : isomem_check_deadline<InLine>(team, deadline, needed);
 }
 
 // Polls for as long as lies between two checks, in as tight a loop as can be. If the word gets ready, it is acquired.

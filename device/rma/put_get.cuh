@@ -60,7 +60,7 @@ ISOMEM_DEVICE_COLD uint64_t isomem_slow_element(const char *call, const void *ad
     const bool modifies = op == ISOMEM_REMOTE_FETCH || op == ISOMEM_REMOTE_UPDATE;
     const bool is_own = !modifies && isomem_is_own_memory(address, pe);
     const char *argument = op == ISOMEM_REMOTE_GET ? "source" : "dest";
-    isomem_complaint complaint = {};
+    isomem_complaint noted, &complaint = isomem_in_memory(noted);
     if (!(is_own ? isomem_check_aligned(&complaint, argument, address, size)
                  : isomem_check_element(&complaint, argument, address, size, modifies, pe)))
         return complaint.report(isomem_state.world, call), 0;
@@ -124,14 +124,18 @@ ISOMEM_DEVICE void isomem_move_remote(Group group, const isomem_transfer_call &w
 
 // A put or get with a bad argument or a remote PE.
 template <class Way, bool Signals, class Group>
-ISOMEM_DEVICE void isomem_slow_transfer(Group group, const char *call, void *dest, const void *source,
-                                             size_t nelems, uint32_t size, int pe, isomem_signal_call signal) {
+ISOMEM_DEVICE void isomem_slow_transfer(Group group, const char *call, void *dest, const void *source, size_t nelems,
+                                        uint32_t size, int pe, isomem_signal_call signal) {
     struct {
         isomem_transfer_call what;
         isomem_signal_call signal;
-    } storage = {{call, dest, source, nelems, size, pe, 1, 1}, signal}, &kept = isomem_in_memory(storage);
+        isomem_complaint complaint;
+    } storage, &kept = isomem_in_memory(storage);
+    kept.what = {call, dest, source, nelems, size, pe, 1, 1};
+    if (Signals)
+        kept.signal = signal;
     const isomem_transfer_call &what = kept.what;
-    isomem_complaint complaint = {};
+    isomem_complaint &complaint = kept.complaint;
     if (!isomem_check_transfer(Way::PUTS, &complaint, what.dest, what.source, what.nelems, what.size, what.pe) ||
         (Signals && !isomem_check_signal(&complaint, kept.signal, what.pe)))
         return complaint.report(isomem_state.world, what.call);
@@ -153,6 +157,7 @@ ISOMEM_DEVICE void isomem_release_signal(const isomem_signal_call &on_peer) {
 template <class Way, bool Signals, class Group>
 ISOMEM_DEVICE_COLD void isomem_transfer_array(Group group, const char *call, void *dest, const void *source,
                                               size_t nelems, uint32_t size, int pe, isomem_signal_call signal) {
+    dest = isomem_opaque(dest), source = isomem_opaque(source), pe = isomem_opaque(pe);
     if (__builtin_expect(!isomem_check_transfer(Way::PUTS, isomem_quick(), dest, source, nelems, size, pe) ||
                              (Signals && !isomem_check_signal(isomem_quick(), signal, pe)),
                          0))
@@ -160,8 +165,9 @@ ISOMEM_DEVICE_COLD void isomem_transfer_array(Group group, const char *call, voi
     isomem_signal_call storage = {isomem_peer_word(signal.signal, pe), signal.value, signal.op};
     const isomem_signal_call &on_peer = Signals ? isomem_in_memory(storage) : storage;
     group.sync();
-    isomem_copy_lightly<Way>(group.rank(), group.size(), isomem_side(Way::PUTS, dest, pe),
-                             isomem_side(!Way::PUTS, source, pe), nelems * size);
+    isomem_copy_lightly<Way>(isomem_opaque(group.rank()),
+                             __is_same(Group, isomem_thread_group) ? 1 : isomem_opaque(group.size()),
+                             isomem_side(Way::PUTS, dest, pe), isomem_side(!Way::PUTS, source, pe), nelems * size);
     group.sync();
     if (Signals && group.rank() == 0)
         isomem_release_signal(on_peer);
@@ -206,7 +212,7 @@ ISOMEM_DEVICE_COLD void isomem_transfer_strided(Group group, const char *call, v
                                                 uint32_t size, int pe) {
     isomem_transfer_call storage = {call, dest, source, nelems, size, pe, dest_stride, source_stride};
     const isomem_transfer_call &what = isomem_in_memory(storage);
-    isomem_complaint complaint = {};
+    isomem_complaint noted, &complaint = isomem_in_memory(noted);
     if (!isomem_check_pe(&complaint, what.pe) ||
         (what.nelems && !(isomem_check_strided(Way::PUTS, &complaint, what, "dest", what.dest, what.dest_stride) &&
                           isomem_check_strided(!Way::PUTS, &complaint, isomem_in_memory(what), "source", what.source,
@@ -217,10 +223,10 @@ ISOMEM_DEVICE_COLD void isomem_transfer_strided(Group group, const char *call, v
         isomem_move_remote<Way>(group, what);
     else
         ISOMEM_NO_UNROLL
-        for (uint32_t at = 0; at < what.size; at += 8)
+    for (uint32_t at = 0; at < what.size; at += 8)
         isomem_copy_strided<Way>(group.rank(), group.size(), isomem_side(Way::PUTS, what.dest, what.pe) + at,
-                                 isomem_side(!Way::PUTS, what.source, what.pe) + at, what.dest_stride, what.source_stride,
-                                 what.nelems, what.size);
+                                 isomem_side(!Way::PUTS, what.source, what.pe) + at, what.dest_stride,
+                                 what.source_stride, what.nelems, what.size);
     group.sync();
 }
 
@@ -245,7 +251,7 @@ ISOMEM_DEVICE T isomem_g(const char *call, const T *source, int pe) {
 }
 
 ISOMEM_DEVICE_COLD void isomem_slow_signal(const char *call, isomem_signal_call what, int pe) {
-    isomem_complaint complaint = {};
+    isomem_complaint noted, &complaint = isomem_in_memory(noted);
     if (isomem_check_signal(&complaint, what, pe))
         isomem_signal_remote(call, what, pe);
     else

@@ -38,6 +38,11 @@ ISOMEM_DEVICE bool isomem_accept_wait(const char *call, const char *argument, co
     return false;
 }
 
+ISOMEM_DEVICE_COLD void isomem_give_up_wait(int fault, const char *call, const void *address, int comparison,
+                                            uint64_t operand, uint64_t seen) {
+    isomem_report_wait(isomem_state.world, fault, call, address, comparison, operand, seen);
+}
+
 // Returns the last value seen.
 template <class T>
 ISOMEM_DEVICE T isomem_wait_until(const char *call, const char *argument, const T *address, int comparison, T operand) {
@@ -50,7 +55,7 @@ ISOMEM_DEVICE T isomem_wait_until(const char *call, const char *argument, const 
         if (__builtin_expect(isomem_comes_soon((const Word *)address, holds), 1))
             return seen;
         if (const int fault = isomem_check_deadline(isomem_state.world, deadline)) {
-            isomem_report_wait(isomem_state.world, fault, call, address, comparison, (uint64_t)operand, (uint64_t)seen);
+            isomem_give_up_wait(fault, call, address, comparison, (uint64_t)operand, (uint64_t)seen);
             return seen;
         }
     }

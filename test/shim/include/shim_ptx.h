@@ -78,8 +78,8 @@ inline void isomem_store_relaxed_sys(isomem_vector *to, isomem_vector value) {
 inline void isomem_store_streaming(isomem_vector *to, isomem_vector value) { isomem_store_weak(to, value); }
 
 template <class T>
-T *isomem_opaque(T *address) {
-    return address;
+T isomem_opaque(T value) {
+    return value;
 }
 template <class T>
 T &isomem_in_memory(T &variable) {
