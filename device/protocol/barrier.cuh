@@ -95,14 +95,14 @@ ISOMEM_DEVICE_COLD bool isomem_await_flags(const isomem_team_view &team, const c
 template <class Lanes>
 ISOMEM_DEVICE bool isomem_exchange_flags(Lanes lanes, const char *call, const isomem_team_view &team,
                                          const isomem_signature *signature) {
-    const int lane = isomem_opaque(lanes.rank());
+    const int lane = isomem_opaque(lanes.rank()), width = lanes.size();
     const uint64_t number = isomem_load_relaxed_sys(&team.counters->barriers) + 1;
     const uint64_t failure = isomem_load_relaxed_sys(&team.counters->failure);
     // A peer that has given up may have moved on, and its flag must not pass for a promise.
     const uint64_t poison = isomem_load_relaxed_sys(&team.header->poison);
     const uint64_t mine = isomem_barrier_tag(number) | (signature ? isomem_barrier_hash(*signature) : 0);
     uint64_t *meeting = (uint64_t *)&team.header->meetings[number % 2], *flags = team.header->barriers[number % 2];
-    for (int i = lane; signature && !failure && i < (int)(sizeof *signature / sizeof *meeting); i += lanes.size())
+    for (int i = lane; signature && !failure && i < (int)(sizeof *signature / sizeof *meeting); i += width)
         isomem_store_relaxed_sys(meeting + i, isomem_read_as<uint64_t>((const uint64_t *)signature + i));
     const bool has_peer = lane < team.size && lane != team.rank;
     uint64_t *first = isomem_peer(team, flags + team.rank, has_peer ? lane : 0);
@@ -115,14 +115,14 @@ ISOMEM_DEVICE bool isomem_exchange_flags(Lanes lanes, const char *call, const is
         if (lane == 0)
             isomem_store_relaxed_sys(&team.counters->barriers, number);
         // With a lane for each peer the loops are seldom needed, and they cost 0.1 us.
-        if (team.size <= lanes.size() &&
+        if (team.size <= width &&
             (!has_peer || isomem_comes_soon(flags + lane, [&](uint64_t flag) { return flag == mine; })))
             return true;
         ISOMEM_NO_UNROLL
-        for (int rank = lane + lanes.size(); rank < team.size; rank += lanes.size())
+        for (int rank = lane + width; rank < team.size; rank += width)
             isomem_store_relaxed_sys(isomem_peer(team, flags + team.rank, rank), mine);
     }
-    return isomem_await_flags(team, call, number, mine, lane, lanes.size(), fault);
+    return isomem_await_flags(team, call, number, mine, lane, width, fault);
 }
 
 // Whatever each group wrote before it is visible to every group after it. False if it gave up, or if the PEs'

@@ -86,15 +86,13 @@ ISOMEM_DEVICE void isomem_store_weak(isomem_vector *to, isomem_vector value) {
 // As against shared or local memory.
 ISOMEM_DEVICE bool isomem_is_global(const void *address) { return __isGlobal(address); }
 
-// The same address. The compiler cannot see that, and so holds no others that it has derived from it in advance.
+// The same value. The compiler cannot see that, and so holds none that it has derived from it in advance.
 template <class T>
-ISOMEM_DEVICE T *isomem_opaque(T *address) {
-    asm volatile("" : "+l"(address));
-    return address;
-}
-
-ISOMEM_DEVICE int isomem_opaque(int value) {
-    asm volatile("" : "+r"(value));
+ISOMEM_DEVICE T isomem_opaque(T value) {
+    if constexpr (sizeof value == 8)
+        asm volatile("" : "+l"(value));
+    else
+        asm volatile("" : "+r"(value));
     return value;
 }
 
