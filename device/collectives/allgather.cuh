@@ -100,25 +100,36 @@ ISOMEM_DEVICE void isomem_allgather_pull(shmemx_collective_t &call, shmemx_chann
     channel.close(team);
 }
 
-// For any buffers. In one step a channel puts `chunk` bytes in one of its two outboxes, and gathers from the others.
+// For any buffers. In one step a channel puts `chunk` bytes in one of its two outboxes, and gathers the peers' chunks
+// of the step before. Its warps share all of that, so a link to host memory works both ways at once.
 template <class Group>
 ISOMEM_DEVICE void isomem_allgather_staged(shmemx_collective_t &call, shmemx_channel_t<Group> channel, char *dest,
                                            const char *src, uint64_t bytes, uint32_t chunk) {
     const shmemx_team_view_t &team = call.team;
     const uint64_t stride = (uint64_t)chunk * channel.count;
     const auto outbox = [&](uint32_t step) { return team.bulk + (2ull * channel.index + step % 2) * chunk; };
+    char *own = dest + team.rank * bytes;
+    const shmemx_warps_t warps = shmemx_warps_of(channel.group.rank(), channel.group.size());
     uint64_t at = (uint64_t)chunk * channel.index;
-    for (uint32_t step = 0; at < bytes; step++, at += stride) {
-        const uint32_t length = shmemx_piece(bytes, at, chunk);
-        isomem_copy_parts<shmemx_to_peer_t>(channel.group, 1, length, [&](int) {
-            return isomem_route{outbox(step), src + at};
-        });
+    ISOMEM_NO_UNROLL
+    for (uint32_t step = 0, before = 0;; step++, at += stride) {
+        const uint32_t length = shmemx_piece(bytes, at, chunk), longest = step ? before : length;
+        const uint32_t gathers = step ? team.size - 1 : 0, parts = gathers + (!length ? 0 : own == src ? 1 : 2);
+        const uint32_t piece = isomem_tile_for(warps, (uint64_t)longest * parts);
+        ISOMEM_NO_UNROLL
+        for (uint32_t tile = warps.index; parts && tile / parts * piece < longest; tile += warps.count) {
+            const uint32_t start = tile / parts * piece, part = (tile + tile / parts) % parts;
+            const int rank = (int)part + ((int)part >= team.rank);
+            const isomem_route way = part < gathers ? isomem_route{dest + rank * bytes + (at - stride),
+                                                                   shmemx_peer(team, outbox(step - 1), rank)}
+                                                    : isomem_route{part == gathers ? outbox(step) : own + at, src + at};
+            shmemx_copy_tile<shmemx_to_peer_t>(warps.lane, way.to + start, way.from + start,
+                                               shmemx_piece(part < gathers ? before : length, start, piece));
+        }
         // It also says that the peers have emptied the outbox that the next step fills.
-        if (!channel.step(call))
+        if (!length || !channel.step(call))
             break;
-        isomem_copy_parts<shmemx_from_peer_t>(channel.group, team.size, length, [&](int rank) {
-            return isomem_route{dest + rank * bytes + at, shmemx_peer(team, outbox(step), rank)};
-        });
+        before = length;
     }
     channel.close(team);
 }

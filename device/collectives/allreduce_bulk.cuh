@@ -65,7 +65,7 @@ ISOMEM_DEVICE void isomem_allreduce_staged(shmemx_collective_t &call, shmemx_cha
 
     uint64_t first = channel.index * chunk; // of the chunk to scatter
     for (uint32_t step = 0; channel.index * chunk < vectors; step++, first += stride) {
-        if (first < vectors)
+        const auto scatter = [&] {
             src.below(first + chunk, [&](auto from) {
                 ranks.template move_columns<decltype(from)::CHECKED ? 1 : shmemx_ranks_t<Width>::DEPTH>(
                     me, thread, columns, threads,
@@ -74,7 +74,8 @@ ISOMEM_DEVICE void isomem_allreduce_staged(shmemx_collective_t &call, shmemx_cha
                         shmemx_store(shmemx_peer(team, box(step, me) + c, rank), scale(value));
                     });
             });
-        if (step >= 1 && first - stride < vectors) {
+        };
+        const auto reduce = [&] {
             const uint64_t own = first - stride + (uint64_t)me * columns;
             const auto emit = [&](auto to) {
                 return [=](uint32_t c, shmemx_b128_t result) {
@@ -104,25 +105,33 @@ ISOMEM_DEVICE void isomem_allreduce_staged(shmemx_collective_t &call, shmemx_cha
                                     [&](int rank, int k) { terms[k] = shmemx_select(rank == me, mine, terms[k]); });
                     },
                     emit(dest));
-        }
-        if (step >= 2) {
+        };
+        const auto gather = [&] {
             const uint64_t done = first - 2 * stride;
-            if (dest.is_kept())
-                dest.below(done + chunk, [&](auto to) {
-                    ranks.template move_columns<decltype(to)::CHECKED ? 1 : shmemx_ranks_t<Width>::DEPTH>(
-                        me, thread, columns, threads,
-                        [&](int rank, uint32_t c) {
-                            return shmemx_load(shmemx_peer(team, box(step - 1, outbox) + c, rank));
-                        },
-                        [&](int rank, uint32_t c, shmemx_b128_t value) {
-                            to.store(done + (rank * columns + c), value);
-                        });
-                });
-            // No step follows the last: a peer writes this PE's scratch again only after its next signature.
-            if (first - stride >= vectors)
-                break;
+            dest.below(done + chunk, [&](auto to) {
+                ranks.template move_columns<decltype(to)::CHECKED ? 1 : shmemx_ranks_t<Width>::DEPTH>(
+                    me, thread, columns, threads,
+                    [&](int rank, uint32_t c) {
+                        return shmemx_load(shmemx_peer(team, box(step - 1, outbox) + c, rank));
+                    },
+                    [&](int rank, uint32_t c, shmemx_b128_t value) { to.store(done + (rank * columns + c), value); });
+            });
+        };
+        // Half of the warps scatter last, so that a link to host memory works both ways at once.
+        ISOMEM_NO_UNROLL
+        for (uint32_t turn = 0; turn < 2; turn++) {
+            if (turn == thread / SHMEMX_WARP % 2) {
+                if (first < vectors)
+                    scatter();
+                continue;
+            }
+            if (step >= 1 && first - stride < vectors)
+                reduce();
+            if (step >= 2 && dest.is_kept())
+                gather();
         }
-        if (!channel.step(call))
+        // No step follows the last: a peer writes this PE's scratch again only after its next signature.
+        if ((step >= 2 && first - stride >= vectors) || !channel.step(call))
             break;
     }
     channel.close(team);

@@ -22,6 +22,22 @@ ISOMEM_DEVICE void isomem_each_packet_share(shmemx_warps_t warps, const shmemx_t
     }
 }
 
+// The vectors from `first` on, `stride` apart. The first has been requested.
+ISOMEM_DEVICE void isomem_copy_own_part(shmemx_buffer_t<> dest, shmemx_buffer_t<> src, shmemx_b128_t requested,
+                                        uint32_t first, uint32_t stride) {
+    constexpr int depth = 4;
+    dest.store(first, src.complete(first, requested));
+    ISOMEM_NO_UNROLL
+    for (first += stride; first < src.vectors(); first += depth * stride) {
+        shmemx_b128_t held[depth];
+        shmemx_unrolled<depth>([&](int d) { held[d] = src.request(first + d * stride); });
+        shmemx_unrolled<depth>([&](int d) {
+            if (const uint32_t i = first + d * stride; i < src.vectors())
+                dest.store(i, src.complete(i, held[d]));
+        });
+    }
+}
+
 // Every thread of the call: collects the table and judges it. False on a failure.
 ISOMEM_DEVICE bool isomem_judge_table(const isomem_table &table, bool &needs_bulk) {
     shmemx_collective_t &call = table.call;
@@ -50,6 +66,9 @@ ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exch
     const shmemx_warps_t movers = {(warp - 1) * gridDim.x + blockIdx.x, (warps - 1) * gridDim.x, lane};
     const isomem_table table = {{call, opened}, exchange, memory.table};
     bool is_short = Width != SHMEMX_ANY_WIDTH && !exchange.dest_offsets, needs_bulk = false;
+    // What a PE sends to itself crosses no link. A warp has at most one share of it, and starts to read that early.
+    const char *own_src = nullptr;
+    shmemx_b128_t own_first = {};
     if (warp == 0) {
         meet();
     } else {
@@ -59,8 +78,13 @@ ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exch
         isomem_each_packet_share<Width>(movers, team, [&](int rank, uint32_t first, uint32_t stride) {
             const isomem_outgoing out = isomem_outgoing_to<Width>(exchange, team.size, rank);
             const uint64_t bytes = out.count * exchange.elem_bytes;
-            if (!out.problem && 16ull * first < bytes && bytes <= exchange.packet_bytes && !call.fault)
-                shmemx_send_buffer(call, rank, {exchange.src + out.offset * exchange.elem_bytes, bytes}, first, stride);
+            if (out.problem || 16ull * first >= bytes || bytes > exchange.packet_bytes || call.fault)
+                return;
+            const shmemx_buffer_t<> src(exchange.src + out.offset * exchange.elem_bytes, bytes);
+            if (rank == team.rank)
+                own_src = src.base, own_first = src.request(first);
+            else
+                shmemx_send_buffer(call, rank, src, first, stride);
         });
         if constexpr (Width != SHMEMX_ANY_WIDTH)
             if (is_short && warp == warps - 1)
@@ -75,9 +99,13 @@ ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exch
     if (warp) {
         isomem_each_packet_share<Width>(movers, team, [&](int rank, uint32_t first, uint32_t stride) {
             const uint64_t bytes = count(rank) * exchange.elem_bytes;
-            if (16ull * first < bytes && bytes <= exchange.packet_bytes)
-                shmemx_receive_buffer(call, rank, {exchange.dest + offset(rank) * exchange.elem_bytes, bytes}, first,
-                                      stride);
+            if (16ull * first >= bytes || bytes > exchange.packet_bytes)
+                return;
+            const shmemx_buffer_t<> dest(exchange.dest + offset(rank) * exchange.elem_bytes, bytes);
+            if (rank == team.rank)
+                isomem_copy_own_part(dest, {own_src, bytes}, own_first, first, stride);
+            else
+                shmemx_receive_buffer(call, rank, dest, first, stride);
         });
     } else {
         if (lane == 0)

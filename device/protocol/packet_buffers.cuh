@@ -37,6 +37,8 @@ ISOMEM_DEVICE void isomem_receive_vectors(shmemx_collective_t &call, int rank, s
     const shmemx_team_view_t &team = call.team;
     const uint32_t vectors = (uint32_t)dest.vectors();
     shmemx_b128_t *row = shmemx_wire_t{call}.current(isomem_place_of(team, rank * team.packet_row).in);
+    // The counters never look like the sentinel. To poll a slot twice would take twice as long in host memory.
+    const shmemx_b128_t *no_slot = (const shmemx_b128_t *)team.counters;
     ISOMEM_NO_UNROLL
     for (; first < vectors && !call.fault; first += ISOMEM_PACKET_DEPTH * stride) {
         shmemx_b128_t held[ISOMEM_PACKET_DEPTH];
@@ -45,7 +47,7 @@ ISOMEM_DEVICE void isomem_receive_vectors(shmemx_collective_t &call, int rank, s
             waiting = false;
             ISOMEM_UNROLL
             for (int d = 0; d < ISOMEM_PACKET_DEPTH; d++)
-                held[d] = shmemx_load_relaxed(row + (first + d * stride < vectors ? first + d * stride : first));
+                held[d] = shmemx_load_relaxed(first + d * stride < vectors ? row + (first + d * stride) : no_slot);
             ISOMEM_UNROLL
             for (const shmemx_b128_t &value : held)
                 waiting |= isomem_has_sentinel(value);
@@ -84,7 +86,7 @@ ISOMEM_DEVICE void shmemx_send_buffer(shmemx_collective_t &call, int rank, shmem
 
 ISOMEM_DEVICE void shmemx_receive_buffer(shmemx_collective_t &call, int rank, shmemx_buffer_t<> dest, uint32_t first,
                                          uint32_t stride) {
-    if (first < dest.whole) {
+    if (first < dest.whole && dest.whole <= stride) {
         shmemx_b128_t *slot =
             shmemx_wire_t{call}.current(isomem_place_of(call.team, rank * call.team.packet_row + first).in);
         for (uint32_t polls = 0; polls < ISOMEM_POLLS_PER_CHECK; polls++) {
