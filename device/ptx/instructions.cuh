@@ -96,6 +96,12 @@ ISOMEM_DEVICE T isomem_opaque(T value) {
     return value;
 }
 
+// The same for the assembler too, which sees through the above: it adds a zero that is only known as the code runs.
+template <class T>
+ISOMEM_DEVICE T isomem_unforeseen(T value) {
+    return value + (__activemask() == 0);
+}
+
 // A variable of the thread's, such that the compiler keeps none of it in registers. A kernel is given as many of those
 // as its most demanding path needs, however rarely that runs.
 template <class T>

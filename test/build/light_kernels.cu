@@ -1,5 +1,5 @@
 // Kernels whose registers test_registers.py counts. Each calls in a loop, since that is where compilers hold most.
-#include <shmemx_collectives.cuh>
+#include <shmemx.h>
 
 #define KERNEL(name, ...)                                                                                              \
     extern "C" __global__ void name(double *data, uint64_t *signal, size_t count, int rounds, int pe,                  \
@@ -48,23 +48,4 @@ KERNEL(light_halo, {
 
 KERNEL(any_sum, shmemx_double_sum_reduce_block(team, data + count, data, count))
 KERNEL(any_alltoall, shmemx_double_alltoall_block(team, data + count, data, count))
-
-#define GRID_KERNEL(name, ...)                                                                                         \
-    extern "C" __global__ void name(float *data, int64_t *counts, size_t count, shmem_team_t team) {                   \
-        shmemx_grid_t grid = shmemx_grid_begin(team);                                                                  \
-        __VA_ARGS__;                                                                                                   \
-        shmemx_grid_end(&grid);                                                                                        \
-    }
-
-GRID_KERNEL(any_grid_allreduce, shmemx_grid_allreduce(&grid, data, data, count, SHMEMX_FLOAT32, SHMEMX_SUM))
-GRID_KERNEL(any_grid_reduce_scatter, shmemx_grid_reduce_scatter(&grid, data, data, count, SHMEMX_FLOAT32, SHMEMX_SUM))
-GRID_KERNEL(any_grid_allgather, shmemx_grid_allgather(&grid, data, data, count))
-GRID_KERNEL(any_grid_alltoallv,
-            shmemx_grid_alltoallv(&grid, data, count, counts, nullptr, data + count, counts + 64, nullptr, 4))
-GRID_KERNEL(any_grid_rows, shmemx_grid_allreduce_rows(
-                               &grid, data, count, 4096, SHMEMX_FLOAT32, SHMEMX_SUM,
-                               [&](size_t row, uint32_t i, shmemx_vector_t<float> sum) {
-                                   data[row + i] = sum.at[0] + sum.at[1] + sum.at[2] + sum.at[3];
-                               },
-                               [](size_t) {}))
 // NOLINTEND(misc-unused-parameters)

@@ -40,6 +40,7 @@ if have_cuda
     command: [nvcc, nvcc_flags, nvcc_quick_flags, nvcc_arch_flags, '-fatbin', '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'],
   )
 
+  test('registers', python, args: [files('test_registers.py'), nvcc.full_path()], env: test_env, suite: 'build', timeout: 300)
   test('nvls-code', python, args: [files('test_nvls_code.py'), nvcc.full_path()], env: test_env, suite: 'build', timeout: 120)
 
   install_env += {'ISOMEM_NVCC': nvcc.full_path()}

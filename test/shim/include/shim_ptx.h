@@ -82,6 +82,10 @@ T isomem_opaque(T value) {
     return value;
 }
 template <class T>
+T isomem_unforeseen(T value) {
+    return value;
+}
+template <class T>
 T &isomem_in_memory(T &variable) {
     return variable;
 }

@@ -1,0 +1,49 @@
+"""Device calls leave their callers enough registers, by the compiler's own count."""
+
+import re
+import sys
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+
+from commands import SOURCE, run
+
+NVCC = sys.argv.pop(1)
+KERNELS = SOURCE / "test/build/light_kernels.cu"
+LIMITS = {"light": 40, "any": 64}  # the second lets a block have 1,024 threads
+
+
+def report(option):
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-std=c++17", "-arch=sm_90", option, "-Xptxas=-v", f"-I{SOURCE}", f"-I{SOURCE / 'include'}"]
+        return run(NVCC, *flags, "-cubin", KERNELS, "-o", f"{folder}/kernels.cubin").stderr
+
+
+class Registers(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        options = ["-rdc=false", "-rdc=true"]
+        with ThreadPoolExecutor() as pool:
+            cls.reports = dict(zip(options, pool.map(report, options), strict=True))
+
+    def test_every_kernel_is_within_its_limit(self):
+        for option, text in self.reports.items():
+            counts = re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", text, re.DOTALL)
+            self.assertEqual({name.split("_")[0] for name, _ in counts}, set(LIMITS))
+            for name, count in counts:
+                with self.subTest(option=option, kernel=name):
+                    self.assertLessEqual(int(count), LIMITS[name.split("_")[0]])
+
+    def test_nothing_spills(self):
+        for option, text in self.reports.items():
+            with self.subTest(option):
+                self.assertEqual(set(re.findall(r"(\d+) bytes spill", text)), {"0"})
+
+    def test_no_function_is_left_for_the_linker(self):
+        """It would raise the counts, by as much as the function takes."""
+        functions = set(re.findall(r"Function properties for (\w+)", self.reports["-rdc=true"]))
+        self.assertEqual({name.split("_")[0] for name in functions}, set(LIMITS))
+
+
+if __name__ == "__main__":
+    unittest.main()
