@@ -157,7 +157,8 @@ ISOMEM_DEVICE void isomem_release_signal(const isomem_signal_call &on_peer) {
 template <class Way, bool Signals, class Group>
 ISOMEM_DEVICE_COLD void isomem_transfer_array(Group group, const char *call, void *dest, const void *source,
                                               size_t nelems, uint32_t size, int pe, isomem_signal_call signal) {
-    dest = isomem_opaque(dest), source = isomem_opaque(source), nelems = isomem_unforeseen(nelems), pe = isomem_unforeseen(pe);
+    dest = isomem_unforeseen((char *)dest), source = isomem_unforeseen((const char *)source); // in line with -rdc
+    nelems = isomem_unforeseen(nelems), pe = isomem_unforeseen(pe);
     if (__builtin_expect(!isomem_check_transfer(Way::PUTS, isomem_quick(), dest, source, nelems, size, pe) ||
                              (Signals && !isomem_check_signal(isomem_quick(), signal, pe)),
                          0))
