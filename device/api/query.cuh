@@ -2,7 +2,7 @@
 #ifndef ISOMEM_DEVICE_API_QUERY_CUH
 #define ISOMEM_DEVICE_API_QUERY_CUH
 
-#include "../rma/put_get.cuh"
+#include "../rma/element.cuh"
 #include "linkage.cuh"
 
 // SHMEM_TEAM_INVALID is no error in a query.

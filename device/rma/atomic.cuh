@@ -3,7 +3,7 @@
 #define ISOMEM_DEVICE_RMA_ATOMIC_CUH
 
 #include "../base/change.cuh"
-#include "put_get.cuh"
+#include "element.cuh"
 
 // Returns the old value, if `fetches`: without that, nothing waits for a remote PE.
 template <class T>

@@ -1,28 +1,13 @@
-// Put, get and signal, untyped and for any group. A mapped peer is reached by loads and stores, so the non-blocking
+// Puts and gets of arrays, untyped and for any group. A mapped peer is reached by loads and stores, so the non-blocking
 // forms are the same as the blocking ones. A call that fails its quick check has a bad argument or names a remote PE.
 // Way is isomem_to_peer for a put and isomem_from_peer for a get.
 #ifndef ISOMEM_DEVICE_RMA_PUT_GET_CUH
 #define ISOMEM_DEVICE_RMA_PUT_GET_CUH
 
-#include "../base/check.cuh"
 #include "../base/light_copy.cuh"
 #include "../remote/transfer.cuh"
 #include "operands.h"
-
-// An address as it is, or on `pe` if it is `on_peer`.
-ISOMEM_DEVICE char *isomem_side(bool on_peer, const void *address, int pe) {
-    return (char *)(on_peer ? isomem_peer(isomem_state.world, address, isomem_in_window(pe)) : address);
-}
-
-template <class T>
-ISOMEM_DEVICE typename isomem_word<sizeof(T)>::type *isomem_peer_word(const T *address, int pe) {
-    return (typename isomem_word<sizeof(T)>::type *)isomem_side(true, address, pe);
-}
-
-// A put or get may name any global memory of the caller's own PE, as NVSHMEM's may.
-ISOMEM_DEVICE bool isomem_is_own_memory(const void *address, int pe) {
-    return pe == isomem_state.world.rank && address && isomem_is_global(address) && !isomem_in_heap(address, 0);
-}
+#include "signal.cuh"
 
 // Without Own, only the heap is allowed.
 template <bool Own = true, class To>
@@ -39,60 +24,6 @@ ISOMEM_DEVICE bool isomem_check_transfer(bool puts, To to, void *dest, const voi
     return good;
 }
 
-// One element on a peer, which is read, written or, with `modifies`, both at once.
-template <class To>
-ISOMEM_DEVICE bool isomem_check_element(To to, const char *argument, const void *address, size_t size, bool modifies,
-                                        int pe) {
-    return isomem_check_pe(to, pe) && isomem_check_symmetric(to, argument, address, size, size) &&
-           (!modifies || isomem_check_atomics(to, pe));
-}
-
-ISOMEM_DEVICE bool isomem_is_mapped_element(const void *address, size_t size, bool modifies, int pe) {
-    if (__builtin_expect(isomem_check_element(isomem_quick(), "", address, size, modifies, pe), 1))
-        return true;
-    isomem_require_gpu();
-    return false;
-}
-
-// The rest of a call on one element. `op` is an isomem_remote_op, and `change` is for the atomic ones.
-ISOMEM_DEVICE_COLD uint64_t isomem_slow_element(const char *call, const void *address, uint8_t size, uint8_t op,
-                                                uint8_t change, uint64_t value, uint64_t expected, int pe) {
-    const bool modifies = op == ISOMEM_REMOTE_FETCH || op == ISOMEM_REMOTE_UPDATE;
-    const bool is_own = !modifies && isomem_is_own_memory(address, pe);
-    const char *argument = op == ISOMEM_REMOTE_GET ? "source" : "dest";
-    isomem_complaint noted, &complaint = isomem_in_memory(noted);
-    if (!(is_own ? isomem_check_aligned(&complaint, argument, address, size)
-                 : isomem_check_element(&complaint, argument, address, size, modifies, pe)))
-        return complaint.report(isomem_state.world, call), 0;
-    if (is_own) {
-        ISOMEM_WITH_WORD(size, if (op == ISOMEM_REMOTE_GET) return isomem_load_relaxed_sys((const Word *)address);
-                         isomem_store_relaxed_sys((Word *)address, (Word)value));
-        return 0;
-    }
-    return isomem_remote_word(isomem_state.queue, isomem_state.world, call,
-                              {op, change, (uint8_t)(modifies ? size : 0), pe, isomem_offset_in_heap(address), size, 0},
-                              value, expected);
-}
-
-struct isomem_signal_call {
-    uint64_t *signal, value;
-    int op;
-};
-
-template <class To>
-ISOMEM_DEVICE bool isomem_check_signal(To to, const isomem_signal_call &what, int pe) {
-    return isomem_check_element(to, "sig_addr", what.signal, sizeof *what.signal, what.op == SHMEM_SIGNAL_ADD, pe) &&
-           isomem_check(what.op == SHMEM_SIGNAL_SET || what.op == SHMEM_SIGNAL_ADD, ISOMEM_FAULT_SIGNAL_OP, to,
-                        "sig_op", (uint64_t)what.op);
-}
-
-ISOMEM_DEVICE void isomem_update_signal(uint64_t *on_peer, uint64_t value, int signal_op) {
-    if (signal_op == SHMEM_SIGNAL_SET)
-        isomem_store_relaxed_sys(on_peer, value);
-    else
-        isomem_add_relaxed_sys(on_peer, value);
-}
-
 // The arguments of a call that is off the quick path. They lie in memory there, and so take no registers.
 struct isomem_transfer_call {
     const char *call;
@@ -103,11 +34,6 @@ struct isomem_transfer_call {
     int pe;
     ptrdiff_t dest_stride, source_stride;
 };
-
-ISOMEM_DEVICE void isomem_signal_remote(const char *call, const isomem_signal_call &what, int pe) {
-    isomem_remote_word(isomem_state.queue, isomem_state.world, call,
-                       isomem_remote_signal_request(isomem_offset_in_heap(what.signal), what.op, pe), what.value);
-}
 
 template <class Way, class Group>
 ISOMEM_DEVICE void isomem_move_remote(Group group, const isomem_transfer_call &what) {
@@ -130,10 +56,7 @@ ISOMEM_DEVICE void isomem_slow_transfer(Group group, const char *call, void *des
         isomem_transfer_call what;
         isomem_signal_call signal;
         isomem_complaint complaint;
-    } storage, &kept = isomem_in_memory(storage);
-    kept.what = {call, dest, source, nelems, size, pe, 1, 1};
-    if (Signals)
-        kept.signal = signal;
+    } storage = {{call, dest, source, nelems, size, pe, 1, 1}, signal, {}}, &kept = isomem_in_memory(storage);
     const isomem_transfer_call &what = kept.what;
     isomem_complaint &complaint = kept.complaint;
     if (!isomem_check_transfer(Way::PUTS, &complaint, what.dest, what.source, what.nelems, what.size, what.pe) ||
@@ -144,12 +67,6 @@ ISOMEM_DEVICE void isomem_slow_transfer(Group group, const char *call, void *des
     group.sync();
     if (Signals && group.rank() == 0)
         isomem_signal_remote(what.call, kept.signal, what.pe);
-}
-
-// The fence is cumulative: it covers the stores of the threads that the caller has synchronised with.
-ISOMEM_DEVICE void isomem_release_signal(const isomem_signal_call &on_peer) {
-    isomem_fence_release_sys();
-    isomem_update_signal(on_peer.signal, on_peer.value, on_peer.op);
 }
 
 // Out of line, or the compiler would hoist the checks and addresses out of the caller's loops, and into registers.
@@ -166,9 +83,8 @@ ISOMEM_DEVICE_COLD void isomem_transfer_array(Group group, const char *call, voi
     isomem_signal_call storage = {isomem_peer_word(signal.signal, pe), signal.value, signal.op};
     const isomem_signal_call &on_peer = Signals ? isomem_in_memory(storage) : storage;
     group.sync();
-    isomem_copy_lightly<Way>(isomem_opaque(group.rank()),
-                             __is_same(Group, isomem_thread_group) ? 1 : isomem_opaque(group.size()),
-                             isomem_side(Way::PUTS, dest, pe), isomem_side(!Way::PUTS, source, pe), nelems * size);
+    isomem_copy_lightly<Way>(isomem_opaque(group.rank()), group.size(), isomem_side(Way::PUTS, dest, pe),
+                             isomem_side(!Way::PUTS, source, pe), nelems * size);
     group.sync();
     if (Signals && group.rank() == 0)
         isomem_release_signal(on_peer);
@@ -213,62 +129,23 @@ ISOMEM_DEVICE_COLD void isomem_transfer_strided(Group group, const char *call, v
                                                 uint32_t size, int pe) {
     isomem_transfer_call storage = {call, dest, source, nelems, size, pe, dest_stride, source_stride};
     const isomem_transfer_call &what = isomem_in_memory(storage);
-    isomem_complaint noted, &complaint = isomem_in_memory(noted);
+    isomem_complaint noted = {}, &complaint = isomem_in_memory(noted);
     if (!isomem_check_pe(&complaint, what.pe) ||
         (what.nelems && !(isomem_check_strided(Way::PUTS, &complaint, what, "dest", what.dest, what.dest_stride) &&
                           isomem_check_strided(!Way::PUTS, &complaint, isomem_in_memory(what), "source", what.source,
                                                what.source_stride))))
         return complaint.report(isomem_state.world, what.call);
     group.sync();
-    if (isomem_is_remote(what.pe))
+    if (isomem_is_remote(what.pe)) {
         isomem_move_remote<Way>(group, what);
-    else
+    } else {
         ISOMEM_NO_UNROLL
-    for (uint32_t at = 0; at < what.size; at += 8)
-        isomem_copy_strided<Way>(group.rank(), group.size(), isomem_side(Way::PUTS, what.dest, what.pe) + at,
-                                 isomem_side(!Way::PUTS, what.source, what.pe) + at, what.dest_stride,
-                                 what.source_stride, what.nelems, what.size);
+        for (uint32_t at = 0; at < what.size; at += 8)
+            isomem_copy_strided<Way>(group.rank(), group.size(), isomem_side(Way::PUTS, what.dest, what.pe) + at,
+                                     isomem_side(!Way::PUTS, what.source, what.pe) + at, what.dest_stride,
+                                     what.source_stride, what.nelems, what.size);
+    }
     group.sync();
-}
-
-template <class T>
-ISOMEM_DEVICE void isomem_p(const char *call, T *dest, T value, int pe) {
-    const auto word = isomem_bit_cast<typename isomem_word<sizeof(T)>::type>(value);
-    if (isomem_is_mapped_element(dest, sizeof(T), false, pe))
-        isomem_store_relaxed_sys(isomem_peer_word(dest, pe), word);
-    else
-        isomem_slow_element(call, dest, sizeof(T), ISOMEM_REMOTE_PUT, 0, word, 0, pe);
-}
-
-template <class T>
-ISOMEM_DEVICE T isomem_g(const char *call, const T *source, int pe) {
-    typedef typename isomem_word<sizeof(T)>::type Word;
-    const Word word = isomem_is_mapped_element(source, sizeof(T), false, pe)
-                          ? isomem_load_relaxed_sys(isomem_peer_word(source, pe))
-                          : (Word)isomem_slow_element(call, source, sizeof(T), ISOMEM_REMOTE_GET, 0, 0, 0, pe);
-    T value;
-    memcpy((void *)&value, &word, sizeof word);
-    return value;
-}
-
-ISOMEM_DEVICE_COLD void isomem_slow_signal(const char *call, isomem_signal_call what, int pe) {
-    isomem_complaint noted, &complaint = isomem_in_memory(noted);
-    if (isomem_check_signal(&complaint, what, pe))
-        isomem_signal_remote(call, what, pe);
-    else
-        complaint.report(isomem_state.world, call);
-}
-
-ISOMEM_DEVICE void isomem_signal(const char *call, uint64_t *signal, uint64_t value, int signal_op, int pe) {
-    if (__builtin_expect(isomem_check_signal(isomem_quick(), {signal, value, signal_op}, pe), 1))
-        return isomem_update_signal(isomem_peer_word(signal, pe), value, signal_op);
-    isomem_require_gpu();
-    isomem_slow_signal(call, {signal, value, signal_op}, pe);
-}
-
-ISOMEM_DEVICE void *isomem_ptr(const void *address, int pe) {
-    isomem_require_gpu();
-    return !isomem_is_remote(pe) && isomem_in_heap(address, 0) ? isomem_side(true, address, pe) : nullptr;
 }
 
 #endif

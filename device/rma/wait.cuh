@@ -3,7 +3,7 @@
 #define ISOMEM_DEVICE_RMA_WAIT_CUH
 
 #include "condition.cuh"
-#include "put_get.cuh"
+#include "element.cuh"
 
 template <class T>
 ISOMEM_DEVICE T isomem_acquire(const T *address) {

@@ -28,7 +28,7 @@ REMOVALS = {
     "message-fence": ("messages/task.cuh", "isomem_fence_release_sys();", "{}", DRIVER, MESSAGES),
     "message-rotation": ("protocol/ring.h", "step % ISOMEM_RING_SLOTS", "step % 1", DRIVER, MESSAGES),
     "signal-fence": (
-        "rma/put_get.cuh",
+        "rma/signal.cuh",
         "isomem_fence_release_sys();",
         "{}",
         PROGRAM,
