@@ -37,8 +37,8 @@ ISOMEM_DEVICE void isomem_receive_vectors(shmemx_collective_t &call, int rank, s
     const shmemx_team_view_t &team = call.team;
     const uint32_t vectors = (uint32_t)dest.vectors();
     shmemx_b128_t *row = shmemx_wire_t{call}.current(isomem_place_of(team, rank * team.packet_row).in);
-    // The counters never look like the sentinel. To poll a slot twice would take twice as long in host memory.
-    const shmemx_b128_t *no_slot = (const shmemx_b128_t *)team.counters;
+    // To poll a slot twice would take twice as long in host memory.
+    const shmemx_b128_t *no_slot = (const shmemx_b128_t *)call.spare();
     ISOMEM_NO_UNROLL
     for (; first < vectors && !call.fault; first += ISOMEM_PACKET_DEPTH * stride) {
         shmemx_b128_t held[ISOMEM_PACKET_DEPTH];
