@@ -16,14 +16,16 @@
        isomem_transfer<isomem_from_peer>(group, __func__, dest, source, nelems, size, pe))                             \
     AT(void, put##_signal##nbi,                                                                                        \
        (T * dest, const T *source, size_t nelems, uint64_t *sig_addr, uint64_t signal, int sig_op, int pe),            \
-       isomem_transfer<isomem_to_peer, true>(group, __func__, dest, source, nelems, size, pe, {sig_addr, signal, sig_op}))
+       isomem_transfer<isomem_to_peer, true>(group, __func__, dest, source, nelems, size, pe,                          \
+                                             {sig_addr, signal, sig_op}))
 
 #define ISOMEM_DEFINE_CONTIGUOUS(AT, put, get, T, size)                                                                \
     ISOMEM_DEFINE_TRANSFERS(AT, put, get, , T, size) ISOMEM_DEFINE_TRANSFERS(AT, put, get, _nbi, T, size)
 
 #define ISOMEM_DEFINE_STRIDED(AT, name, Way, T, size)                                                                  \
     AT(void, name, (T * dest, const T *source, ptrdiff_t dst, ptrdiff_t sst, size_t nelems, int pe),                   \
-       isomem_require_gpu(); isomem_transfer_strided<Way>(group, __func__, dest, source, dst, sst, nelems, size, pe))
+       isomem_require_gpu();                                                                                           \
+       isomem_transfer_strided<Way>(group, __func__, dest, source, dst, sst, nelems, size, pe))
 
 #define ISOMEM_DEFINE_RMA(AT, prefix, suffix, T, size)                                                                 \
     ISOMEM_DEFINE_CONTIGUOUS(AT, prefix##put##suffix, prefix##get##suffix, T, size)                                    \

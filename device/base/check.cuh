@@ -11,9 +11,9 @@
 struct isomem_quick {};
 
 template <class To>
-constexpr bool isomem_is_quick = false;
+inline constexpr bool isomem_is_quick = false;
 template <>
-constexpr bool isomem_is_quick<isomem_quick> = true;
+inline constexpr bool isomem_is_quick<isomem_quick> = true;
 
 ISOMEM_DEVICE bool isomem_check(bool good, int fault, const char *call, const char *argument, uint64_t first,
                                 uint64_t second = 0, uint64_t third = 0) {
@@ -59,7 +59,7 @@ ISOMEM_DEVICE bool isomem_is_remote(int pe) {
 template <class To>
 ISOMEM_DEVICE bool isomem_check_pe(To to, int pe) {
     return isomem_check(isomem_is_quick<To> ? !isomem_is_remote(pe) : isomem_is_pe(pe), ISOMEM_FAULT_PE, to, "pe",
-                                (uint64_t)pe);
+                        (uint64_t)pe);
 }
 
 // For elements of up to 16 bytes. The limit leaves room to multiply by a team's size.
@@ -72,7 +72,7 @@ ISOMEM_DEVICE bool isomem_check_count(To to, size_t nelems, size_t size) {
 template <class To>
 ISOMEM_DEVICE bool isomem_check_aligned(To to, const char *argument, const void *address, size_t alignment) {
     return isomem_check(((uintptr_t)address & (alignment - 1)) == 0, ISOMEM_FAULT_MISALIGNED, to, argument,
-                                (uintptr_t)address, alignment);
+                        (uintptr_t)address, alignment);
 }
 
 ISOMEM_DEVICE uint64_t isomem_offset_in_heap(const void *address) {
@@ -87,8 +87,8 @@ ISOMEM_DEVICE bool isomem_in_heap(const void *address, size_t bytes) {
 template <class To>
 ISOMEM_DEVICE bool isomem_check_symmetric(To to, const char *argument, const void *address, size_t bytes,
                                           size_t alignment) {
-    return isomem_check(isomem_in_heap(address, bytes), ISOMEM_FAULT_NOT_SYMMETRIC, to, argument,
-                                (uintptr_t)address, bytes) &&
+    return isomem_check(isomem_in_heap(address, bytes), ISOMEM_FAULT_NOT_SYMMETRIC, to, argument, (uintptr_t)address,
+                        bytes) &&
            isomem_check_aligned(to, argument, address, alignment);
 }
 
@@ -100,8 +100,8 @@ ISOMEM_DEVICE bool isomem_check_local(To to, const char *argument, const void *a
 
 // A buffer that peers reach, if `on_peer`, and else one of the caller's own.
 template <class To>
-ISOMEM_DEVICE bool isomem_check_buffer(bool on_peer, To to, const char *argument, const void *address,
-                                       size_t bytes, size_t alignment) {
+ISOMEM_DEVICE bool isomem_check_buffer(bool on_peer, To to, const char *argument, const void *address, size_t bytes,
+                                       size_t alignment) {
     return on_peer ? isomem_check_symmetric(to, argument, address, bytes, alignment)
                    : isomem_check_local(to, argument, address, alignment);
 }
@@ -110,15 +110,15 @@ ISOMEM_DEVICE bool isomem_check_buffer(bool on_peer, To to, const char *argument
 template <class To>
 ISOMEM_DEVICE bool isomem_check_apart(To to, const void *dest, const void *source, size_t bytes) {
     const uintptr_t a = (uintptr_t)dest, b = (uintptr_t)source;
-    return isomem_check((a == b) | ((a - b >= bytes) & (b - a >= bytes)), ISOMEM_FAULT_OVERLAP,
-                                to, "dest", a, b, bytes);
+    return isomem_check((a == b) | ((a - b >= bytes) & (b - a >= bytes)), ISOMEM_FAULT_OVERLAP, to, "dest", a, b,
+                        bytes);
 }
 
 template <class To>
 ISOMEM_DEVICE bool isomem_check_atomics(To to, int pe) {
     return isomem_check(isomem_state.peer_atomics || pe == isomem_state.world.rank ||
-                                    (!isomem_is_quick<To> && isomem_is_remote(pe)),
-                                ISOMEM_FAULT_NO_ATOMICS, to, "pe", (uint64_t)pe);
+                            (!isomem_is_quick<To> && isomem_is_remote(pe)),
+                        ISOMEM_FAULT_NO_ATOMICS, to, "pe", (uint64_t)pe);
 }
 
 // Null for a handle that names no live team.

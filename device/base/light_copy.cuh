@@ -27,7 +27,8 @@ ISOMEM_DEVICE void isomem_copy_runs(uint32_t rank, uint32_t size, char *to, cons
             Way::store((isomem_vector *)to + Lanes * k, finish(batch[k]));
     }
     ISOMEM_NO_UNROLL
-    for (; (uintptr_t)to < last + (Depth - 1) * apart; to = isomem_opaque(to + apart), from = isomem_opaque(from + apart))
+    for (; (uintptr_t)to < last + (Depth - 1) * apart;
+         to = isomem_opaque(to + apart), from = isomem_opaque(from + apart))
         Way::store((isomem_vector *)to, finish(read(from)));
 }
 
@@ -67,7 +68,8 @@ ISOMEM_DEVICE void isomem_copy_by_runs(int rank, int size, char *to, const char 
     const isomem_copy_split parts = isomem_split_copy(to, from, bytes);
     isomem_copy_short<Way>(rank, size, to, from, parts.head);
     to = isomem_opaque(to + parts.head), from = isomem_opaque(from + parts.head);
-    isomem_copy_short<Way>(rank, size, to + 16 * parts.count, from + 16 * parts.count, (uint32_t)(bytes - parts.tail()));
+    isomem_copy_short<Way>(rank, size, to + 16 * parts.count, from + 16 * parts.count,
+                           (uint32_t)(bytes - parts.tail()));
     const isomem_shifted_words<Way> shifted = {parts.shift % 8};
     if (parts.shift)
         isomem_copy_runs<Way, Lanes, 2>(rank, size, to, from - shifted.shift, parts.count, shifted, shifted);

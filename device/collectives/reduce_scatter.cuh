@@ -95,6 +95,9 @@ ISOMEM_DEVICE void isomem_reduce_scatter_staged(shmemx_collective_t &call, shmem
             return isomem_route{shmemx_peer(team, inboxes + (uint64_t)team.rank * chunk, rank),
                                 src + rank * bytes + at};
         };
+        // This PE's own part need not go anywhere if it can be read as whole vectors.
+        const char *own = src + team.rank * bytes + at;
+        const bool keeps_own = !Scale::SCALES && ((uintptr_t)own | length) % 16 == 0;
         if constexpr (Scale::SCALES)
             ranks.template move_columns<(shmemx_ranks_t<Width>::DEPTH + 1) / 2>(
                 -1, (uint32_t)channel.group.rank(), (length + 15) / 16, (uint32_t)channel.group.size(),
@@ -102,8 +105,10 @@ ISOMEM_DEVICE void isomem_reduce_scatter_staged(shmemx_collective_t &call, shmem
                 [&](int rank, uint32_t c, shmemx_b128_t value) {
                     shmemx_store((shmemx_b128_t *)route(rank).to + c, scale(value));
                 });
-        else
-            isomem_copy_parts<shmemx_to_peer_t>(channel.group, team.size, length, route);
+        else if (team.size > keeps_own)
+            isomem_copy_parts<shmemx_to_peer_t>(channel.group, team.size - keeps_own, length, [&](int part) {
+                return route(part + (keeps_own && part >= team.rank));
+            });
         // It also says that the peers have emptied the inboxes that the next step fills.
         if (!channel.step(call))
             break;
@@ -111,7 +116,8 @@ ISOMEM_DEVICE void isomem_reduce_scatter_staged(shmemx_collective_t &call, shmem
             how, (uint32_t)channel.group.rank(), (length + 15) / 16, (uint32_t)channel.group.size(),
             [&](int batch, uint32_t c, auto &terms) {
                 ranks.batch(batch, [&](int rank, int k) {
-                    terms[k] = shmemx_load((const shmemx_b128_t *)(inboxes + (uint64_t)rank * chunk) + c);
+                    const char *from = keeps_own && rank == team.rank ? own : inboxes + (uint64_t)rank * chunk;
+                    terms[k] = shmemx_load((const shmemx_b128_t *)from + c);
                 });
             },
             [&](uint32_t c, shmemx_b128_t result) { to.store(at / 16 + c, result); });

@@ -23,12 +23,12 @@ ISOMEM_DEVICE_COLD bool isomem_check_standard(const char *call, const isomem_tea
         const uintptr_t at = (uintptr_t)address;
         return check(on_peer ? isomem_in_heap(address, bytes) : at != 0,
                      on_peer ? ISOMEM_FAULT_NOT_SYMMETRIC : ISOMEM_FAULT_NULL, argument, at, bytes, 0) &&
-               check(isomem_check_aligned(isomem_quick(), argument, address, what.size), ISOMEM_FAULT_MISALIGNED, argument,
-                     at, what.size, 0);
+               check(isomem_check_aligned(isomem_quick(), argument, address, what.size), ISOMEM_FAULT_MISALIGNED,
+                     argument, at, what.size, 0);
     };
     return check((uint32_t)what.root < (uint32_t)team.size, ISOMEM_FAULT_ROOT, "PE_root", what.root, team.size, 0) &&
-           check(isomem_check_count(isomem_quick(), nelems, what.size), ISOMEM_FAULT_OVERFLOW, "nelems", nelems, what.size,
-                 0) &&
+           check(isomem_check_count(isomem_quick(), nelems, what.size), ISOMEM_FAULT_OVERFLOW, "nelems", nelems,
+                 what.size, 0) &&
            (!nelems ||
             (check_buffer(isomem_dest_is_symmetric(kind), "dest", dest, part * isomem_dest_parts(kind, team.size)) &&
              check_buffer(isomem_source_is_symmetric(kind), "source", source,
@@ -48,7 +48,7 @@ ISOMEM_DEVICE_COLD int isomem_standard_collective(Group group, const char *call,
         isomem_standard_signature(what, nelems, isomem_offset_in_heap(dest), isomem_offset_in_heap(source));
     if (team->spans)
         return isomem_remote_collective<true>(group, call, *team, &signature, dest, source) ? SHMEMX_SUCCESS
-                                                                                           : SHMEMX_ERROR_PEER;
+                                                                                            : SHMEMX_ERROR_PEER;
     isomem_complete_remote(group, call);
     if (!isomem_barrier(group, call, *team, &signature))
         return SHMEMX_ERROR_PEER;

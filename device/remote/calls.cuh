@@ -23,12 +23,14 @@ ISOMEM_DEVICE_COLD bool isomem_remote_collective(Group group, const char *call, 
                                                  const void *source = nullptr) {
     isomem_remote_errand storage = {isomem_state.queue, team, call}, &errand = isomem_in_memory(storage);
     group.sync();
-    const bool posted = group.rank() == 0 && isomem_post_step(errand, [&](isomem_remote_step &step) {
-        step.signature = Copies ? *signature : isomem_signature{ISOMEM_COLLECTIVE_STANDARD_BARRIER, 0, 0, 0, 0, 0, 0, 0, 0};
-        step.part = ISOMEM_REMOTE_WHOLE, step.run = nullptr;
-        step.arguments[0] = (uintptr_t)dest, step.arguments[1] = (uintptr_t)source;
-        step.call[isomem_copy_name(step.call, ISOMEM_CALL_NAME_BYTES, errand.call)] = 0;
-    });
+    const bool posted =
+        group.rank() == 0 && isomem_post_step(errand, [&](isomem_remote_step &step) {
+            step.signature =
+                Copies ? *signature : isomem_signature{ISOMEM_COLLECTIVE_STANDARD_BARRIER, 0, 0, 0, 0, 0, 0, 0, 0};
+            step.part = ISOMEM_REMOTE_WHOLE, step.run = nullptr;
+            step.arguments[0] = (uintptr_t)dest, step.arguments[1] = (uintptr_t)source;
+            step.call[isomem_copy_name(step.call, ISOMEM_CALL_NAME_BYTES, errand.call)] = 0;
+        });
     return isomem_await_steps<Copies>(group, errand, posted);
 }
 

@@ -20,12 +20,14 @@ static struct isomem_profile measured_on_one_gpu(int npes) {
     return (struct isomem_profile){
         .one_hop = K(512),
         .allreduce = {BY_SIZE(K(2048), K(1536), K(576)), BY_SIZE(K(1024), K(768), K(256))},
+        .reduce = BY_SIZE(K(2048), K(1536), K(576)),
         .light_in_one_hop = npes <= 2 || npes > 4,
-        .light_one_hop = BY_SIZE(~0U, K(128), K(24)),
+        .light_one_hop = BY_SIZE(~0U, K(112), K(24)),
         .norm = {BY_SIZE(K(4096), K(1280), K(512)), BY_SIZE(K(1024), K(768), K(320))},
-        .gathered = {K(640), K(400)},
-        .exchanged = {npes <= 4 ? K(3072) : K(1920), npes <= 4 ? K(2048) : K(1280)},
-        .broadcast = K(4096),
+        .gathered = {BY_SIZE(K(2048), K(1792), K(704)), BY_SIZE(K(768), K(640), K(288))},
+        .exchanged = {K(4096), npes <= 4 ? K(2048) : K(1280)},
+        .alltoall = npes <= 4 ? K(1280) : K(768),
+        .broadcast = BY_SIZE(K(4096), K(7168), K(3584)),
         .offered = K(2048),
         .grouped = {K(64), K(512)},
         .least_piece = K(8),
@@ -36,6 +38,8 @@ static struct isomem_profile measured_on_one_gpu(int npes) {
         .long_call = K(4096),
         .staged_vectors = {16, 32},
         .bulk_blocks = ISOMEM_MAX_CHANNELS,
+        .bulk_threads = 64,
+        .polling_blocks = ISOMEM_MAX_CHANNELS,
         .packet_threads = BY_SIZE(256, 128, 64),
         .packet_blocks = npes <= 4 ? 1 : 12,
         /* clang-format off */
@@ -52,7 +56,13 @@ static struct isomem_profile measured_on_one_gpu(int npes) {
 static const struct isomem_link_costs
     nvlink = {.latency = 1.25, .read = 2.5, .fence = 3.1, .bandwidth = 370e3, .packet_crossings = 1},
     pcie = {.latency = 1.3, .read = 2.6, .fence = 3.2, .bandwidth = 40e3, .packet_crossings = 1},
-    host = {.latency = 2.15, .read = 1.3, .fence = 0.7, .bandwidth = 40e3, .packet_crossings = 2};
+    host = {.latency = 2.15,
+            .read = 1.3,
+            .fence = 0.7,
+            .bandwidth = 40e3,
+            .packet_crossings = 2,
+            .one_way = 50e3,
+            .poll = 1.1};
 
 /* A host bridge is slow at passing on what many GPUs send each other, and slowest with reads. */
 static void spare_the_bridge(struct isomem_profile *profile, bool has_host_scratch) {
@@ -62,7 +72,7 @@ static void spare_the_bridge(struct isomem_profile *profile, bool has_host_scrat
         return;
     /* Packets only ever write to a peer. */
     profile->allreduce[0] = profile->norm[0] = profile->gathered[0] = profile->broadcast = profile->in_kernel = ~0U;
-    profile->allreduce[1] = profile->gathered[1] = ~0U;
+    profile->allreduce[1] = profile->gathered[1] = profile->reduce = ~0U;
 }
 
 struct isomem_profile isomem_profile_for(enum isomem_link link, bool has_host_scratch, struct isomem_team_shape shape) {

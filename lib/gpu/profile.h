@@ -12,9 +12,11 @@ struct isomem_profile {
     uint32_t allreduce[2];       /* the largest in packets */
     bool light_in_one_hop;       /* whether one hop takes the light kernels, as two always do */
     uint32_t light_one_hop;      /* the largest in one hop, where there are light kernels */
+    uint32_t reduce;             /* the largest in packets */
     uint32_t norm[2];            /* the largest fused norm in packets */
     uint32_t gathered[2];        /* that a PE receives in packets, in an allgather or a reduce-scatter */
     uint32_t exchanged[2];       /* that a PE sends in packets, in an alltoallv of equal parts */
+    uint32_t alltoall;           /* the same in an alltoall, whose PEs need not agree on what is symmetric */
     uint32_t broadcast;          /* that the root sends in packets */
     uint32_t offered;            /* the least broadcast or alltoall that tries to skip its staging */
     uint32_t grouped[2];         /* the largest call that joins others in a launch, and the most in one */
@@ -26,6 +28,8 @@ struct isomem_profile {
     uint32_t long_call;          /* from which a small kernel more costs little */
     uint32_t staged_vectors[2];  /* that a thread moves in a step, over all PEs: in an allreduce, and in the others */
     int bulk_blocks;             /* that fill the link */
+    int bulk_threads;            /* that a call has work for, for each block that it takes */
+    int polling_blocks;          /* that may poll one line of the scratch */
     int packet_threads;          /* in a block, before another is taken */
     int packet_blocks;           /* at least */
     struct isomem_product_limits {

@@ -113,10 +113,11 @@ static int scatter_and_normalize(struct isomem_plan *plan, const struct isomem_n
 static int run_pair(struct isomem_plan *plan, const struct isomem_norm *norm, shmemx_algorithm_t *ran) {
     const struct isomem_sharing *sharing = &plan->request->team->gpu->sharing;
     struct isomem_norm_arguments arguments = {.norm = *norm, .src = plan->request->src};
-    const int share = sharing->contended ? sharing->max_blocks : sharing->sms;
+    const size_t share = isomem_smaller((size_t)(sharing->contended ? sharing->max_blocks : sharing->sms),
+                                        (size_t)plan->profile->polling_blocks);
     const uint64_t threads =
         sharing->confined ? HALF_AN_SM : ISOMEM_NORM_MOST_THREADS; /* MPS may give both the same SMs */
-    const uint64_t blocks = isomem_clamp((uint64_t)(plan->wanted_blocks ? plan->wanted_blocks : share), 1,
+    const uint64_t blocks = isomem_clamp(plan->wanted_blocks ? (size_t)plan->wanted_blocks : share, 1,
                                          ISOMEM_MAX_CHANNELS / ISOMEM_NORM_MOST_GROUPS);
     plan->blocks = plan_groups(&arguments, blocks, threads, threads);
     plan->parts = (int)arguments.groups;

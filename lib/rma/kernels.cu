@@ -10,8 +10,8 @@ static ISOMEM_DEVICE void transfer(const isomem_transfer_arguments &a) {
         isomem_copy_bytes<Way>(isomem_grid_rank(), isomem_grid_size(), a.to, a.from, a.count * a.size);
     else
         for (uint32_t at = 0; at < a.size; at += 8)
-        isomem_copy_strided<Way>(isomem_grid_rank(), isomem_grid_size(), a.to + at, a.from + at, a.to_stride, a.from_stride,
-                                 a.count, (uint32_t)a.size);
+            isomem_copy_strided<Way>(isomem_grid_rank(), isomem_grid_size(), a.to + at, a.from + at, a.to_stride,
+                                     a.from_stride, a.count, (uint32_t)a.size);
 }
 
 ISOMEM_KERNEL(isomem_kernel_stream_transfer, SHMEMX_MAX_THREADS, isomem_transfer_arguments) {

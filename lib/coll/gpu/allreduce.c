@@ -80,6 +80,8 @@ static bool switch_wins(const struct isomem_plan *plan) {
 }
 
 static shmemx_algorithm_t built_in_choice(const struct isomem_plan *plan) {
+    if (plan->request->is_rooted)
+        return plan->request->bytes <= plan->profile->reduce ? isomem_plan_hops(plan) : SHMEMX_ALGORITHM_TWOSHOT;
     const shmemx_algorithm_t usual = isomem_choose_allreduce(plan->limits, plan->request->bytes, is_zero_copy(plan));
     if (usual != SHMEMX_ALGORITHM_TWOSHOT)
         return isomem_plan_hops(plan);

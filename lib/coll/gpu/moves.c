@@ -86,7 +86,8 @@ int isomem_gpu_alltoall(const struct isomem_request *request, shmemx_algorithm_t
     if (code || (code = isomem_plan_take_algorithm(&plan, alltoall_obstacle)))
         return code;
     plan.src = plan.dest = ISOMEM_ORDINARY;
-    const bool is_short = !isomem_gpu_spans(request->team) && request->bytes <= plan.limits->pair[1];
+    const bool is_short =
+        !isomem_gpu_spans(request->team) && request->bytes <= plan.profile->alltoall / (uint32_t)plan.team->size;
     if (plan.algorithm == SHMEMX_ALGORITHM_AUTO)
         plan.algorithm = is_short ? SHMEMX_ALGORITHM_LAMPORT : SHMEMX_ALGORITHM_BULK;
     if (isomem_gpu_spans(request->team))

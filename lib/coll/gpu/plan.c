@@ -87,7 +87,7 @@ void isomem_plan_packet_grid(struct isomem_plan *plan, uint64_t columns) {
 }
 
 void isomem_plan_bulk_grid(struct isomem_plan *plan, uint64_t threads, int most_in_block) {
-    spread(plan, threads, 1, (uint64_t)plan->profile->bulk_blocks, LEAST_THREADS, most_in_block);
+    spread(plan, threads, 1, (uint64_t)plan->profile->bulk_blocks, plan->profile->bulk_threads, most_in_block);
     plan->threads =
         (int)isomem_clamp((uint64_t)plan->threads, 0, (uint64_t)plan->request->team->gpu->sharing.resident_threads);
 }

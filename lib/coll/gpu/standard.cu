@@ -15,7 +15,8 @@ ISOMEM_KERNEL(isomem_kernel_stream_barrier, ISOMEM_WARP, isomem_launch) {
 ISOMEM_KERNEL(isomem_kernel_stream_move, SHMEMX_MAX_THREADS, isomem_standard_arguments) {
     const isomem_standard_arguments &a = arguments;
     shmemx_run_bulk(a.launch, [&](shmemx_collective_t &call, auto) {
-        isomem_standard_move<false>(isomem_grid_rank(), isomem_grid_size(), call.team, a.what, a.dest, a.source, a.part);
+        isomem_standard_move<false>(isomem_grid_rank(), isomem_grid_size(), call.team, a.what, a.dest, a.source,
+                                    a.part);
     });
 }
 
