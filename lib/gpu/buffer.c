@@ -10,6 +10,7 @@
 #define INVALID SHMEMX_ERROR_INVALID_ARGUMENT
 
 struct range {
+    size_t before; /* from the range's start to the address */
     size_t bytes;  /* from the address to the range's end; 0 if it is no memory of CUDA's */
     int other_gpu; /* the ordinal of the GPU that has it, if that is not ours; else -1 */
 };
@@ -38,6 +39,7 @@ static int find_range(const char *call, cudaStream_t stream, uintptr_t address, 
         range->bytes = address - start < size ? size - (address - start) : 1;
     else
         range->bytes = !code && may_belong_to_graph(stream, address);
+    range->before = type && address - start < size ? address - start : 0;
     range->other_gpu = type == CU_MEMORY_DEVICE && ordinal != isomem_device.ordinal ? ordinal : -1;
     return code;
 }
@@ -59,7 +61,10 @@ static int check_access(const char *call, const char *argument, const void *addr
 }
 
 static int check_ordinary(const char *call, cudaStream_t stream, const char *argument, const void *address,
-                          size_t bytes) {
+                          size_t bytes, struct isomem_known_range *known) {
+    const uintptr_t at = (uintptr_t)address;
+    if (at >= known->start && at < known->end && bytes <= known->end - at)
+        return SHMEMX_SUCCESS;
     struct range first, last = {.bytes = 1};
     int code = find_range(call, stream, (uintptr_t)address, &first);
     if (!code && !first.bytes)
@@ -74,6 +79,8 @@ static int check_ordinary(const char *call, cudaStream_t stream, const char *arg
     if (!code && !last.bytes)
         return isomem_fail(INVALID, call, "%s is %p and needs %zu bytes, but its allocation has %zu from there",
                            argument, address, bytes, first.bytes);
+    if (!code && first.other_gpu < 0)
+        *known = (struct isomem_known_range){at - first.before, at + first.bytes};
     return code;
 }
 
@@ -120,6 +127,12 @@ static int check_in_heap(const char *call, const struct isomem_team *team, struc
 
 int isomem_check_buffer(const char *call, const struct isomem_team *team, cudaStream_t stream,
                         struct isomem_buffer buffer, struct isomem_buffer_kind *kind) {
+    return isomem_check_next_buffer(call, team, stream, buffer, kind, &(struct isomem_known_range){0, 0});
+}
+
+int isomem_check_next_buffer(const char *call, const struct isomem_team *team, cudaStream_t stream,
+                             struct isomem_buffer buffer, struct isomem_buffer_kind *kind,
+                             struct isomem_known_range *known) {
     if (kind)
         *kind = ISOMEM_ORDINARY;
     int code = buffer.bytes ? check_address(call, buffer) : SHMEMX_SUCCESS;
@@ -137,7 +150,7 @@ int isomem_check_buffer(const char *call, const struct isomem_team *team, cudaSt
         return isomem_fail(INVALID, call, "%s is %p, which is not symmetric; allowed memory from shmemx_gpu_malloc",
                            buffer.name, buffer.address);
     return in_heap ? check_in_heap(call, team, buffer, kind)
-                   : check_ordinary(call, stream, buffer.name, buffer.address, buffer.bytes);
+                   : check_ordinary(call, stream, buffer.name, buffer.address, buffer.bytes, known);
 }
 
 int isomem_check_on_pe(const char *call, const char *name, const void *address, size_t bytes, size_t alignment,

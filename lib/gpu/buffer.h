@@ -29,6 +29,16 @@ static inline bool isomem_peers_map(struct isomem_buffer_kind kind) {
 int isomem_check_buffer(const char *call, const struct isomem_team *team, cudaStream_t stream,
                         struct isomem_buffer buffer, struct isomem_buffer_kind *kind);
 
+/* Device memory that an earlier buffer of the same call lay in; zero at first. */
+struct isomem_known_range {
+    uintptr_t start, end;
+};
+
+/* The same for one of many buffers. An allocator tends to cut them from one range, of which CUDA is then asked once. */
+int isomem_check_next_buffer(const char *call, const struct isomem_team *team, cudaStream_t stream,
+                             struct isomem_buffer buffer, struct isomem_buffer_kind *kind,
+                             struct isomem_known_range *known);
+
 /* For `bytes` of the GPU heap that a PE of the world must have. */
 int isomem_check_on_pe(const char *call, const char *name, const void *address, size_t bytes, size_t alignment, int pe);
 

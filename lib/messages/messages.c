@@ -29,7 +29,8 @@ static struct names names_of(const listed *message, bool in_array) {
     return names;
 }
 
-static int check_message(const struct isomem_message_list *list, listed *message, const struct names *names) {
+static int check_message(const struct isomem_message_list *list, listed *message, const struct names *names,
+                         struct isomem_known_range *known) {
     const size_t most =
         ((size_t)1 << (list->stream == SHMEMX_STREAM_HOST ? ISOMEM_RING_VALUE_BITS : ISOMEM_MESSAGE_BYTES_BITS)) - 1;
     if (message->rank < 0 || message->rank >= list->team->size)
@@ -38,9 +39,9 @@ static int check_message(const struct isomem_message_list *list, listed *message
     if (message->bytes > most)
         return isomem_fail(INVALID, list->call, "%s is %zu, allowed 0..%zu", names->bytes, message->bytes, most);
     struct isomem_buffer_kind kind;
-    const int code =
-        isomem_check_buffer(list->call, list->team, list->stream,
-                            (struct isomem_buffer){names->buffer, message->buffer, message->bytes, 1, NULL}, &kind);
+    const int code = isomem_check_next_buffer(
+        list->call, list->team, list->stream,
+        (struct isomem_buffer){names->buffer, message->buffer, message->bytes, 1, NULL}, &kind, known);
     message->is_mapped_by_peers = isomem_peers_map(kind);
     return code;
 }
@@ -99,11 +100,12 @@ static int check_overlaps(const struct isomem_message_list *list) {
 
 static int check_and_run(struct isomem_message_list *list, bool in_arrays, bool may_overlap) {
     static const struct names unnamed;
+    struct isomem_known_range known = {0, 0};
     for (size_t i = 0; i < list->count; i++) {
-        if (!check_message(list, &list->messages[i], &unnamed))
+        if (!check_message(list, &list->messages[i], &unnamed, &known))
             continue;
         const struct names names = names_of(&list->messages[i], in_arrays);
-        return check_message(list, &list->messages[i], &names);
+        return check_message(list, &list->messages[i], &names, &known);
     }
     if (!list->count)
         return SHMEMX_SUCCESS;

@@ -122,6 +122,8 @@ class Batch {
     void all_to_all(at::TensorList received, at::TensorList sent) {
         check_list("all_to_all", received, sent.empty() ? Tensor() : sent[0]);
         check_list("all_to_all", sent, received[0]);
+        if (outputs.empty()) // a coalesced batch grows by doubling
+            outputs.reserve(size_), others.reserve(size_);
         for (int rank = 0; rank < size_; rank++) {
             receive(received[rank], rank);
             const auto is_in_the_way = [&](const Tensor &part) { return overlap(part, sent[rank]); };
@@ -212,6 +214,7 @@ class Batch {
     }
 
   private:
+    using Messages = c10::SmallVector<shmemx_message_t, 8>;
     using Step = std::function<int(shmem_team_t, cudaStream_t)>;
 
     static bool is_dense(const Tensor &tensor) {
@@ -351,7 +354,7 @@ class Batch {
         calls_.back().nelems /= size_;
     }
 
-    void split(std::vector<shmemx_message_t> &messages, const Tensor &dense, at::IntArrayRef counts) const {
+    void split(Messages &messages, const Tensor &dense, at::IntArrayRef counts) const {
         const int64_t rows = check_split(dense, counts);
         const size_t row_bytes = rows ? dense.nbytes() / rows : 0;
         char *next = static_cast<char *>(address_of(dense));
@@ -526,7 +529,7 @@ class Batch {
     int rank_, size_;
     c10::SmallVector<shmemx_call_t, 1> calls_;
     std::list<shmemx_options_t> options_; // the calls point into it
-    std::vector<shmemx_message_t> sends_, recvs_;
+    Messages sends_, recvs_;
     bool is_collective_exchange_ = false;
     std::vector<Step> afterwards_;
 };
