@@ -2,6 +2,7 @@
 // deadlines, its mismatch errors and its turn among the library's calls from <shmemx_protocol.cuh>.
 //
 //   isomem-cc clipped_sum.cu -o clipped_sum && isomem-run -np 4 ./clipped_sum [time [BLOCKS [THREADS]]]
+#define SHMEMX_NO_DEVICE_CALLS // their constant memory would slow each early start
 #include "graph_time.h"
 #include <math.h>
 #include <shmemx.h>

@@ -5,7 +5,7 @@
 
 #include "shmem/base.h"
 
-#if defined __CUDACC__ || defined ISOMEM_DEVICE_PASS
+#if (defined __CUDACC__ || defined ISOMEM_DEVICE_PASS) && !defined SHMEMX_NO_DEVICE_CALLS
 #include "device/api.cuh"
 #endif
 

@@ -81,11 +81,11 @@ struct isomem_team_view {
     int32_t size; /* 0 in a slot with no team */
     struct isomem_team_counters *counters;
     struct isomem_scratch_header *header;
-    char *packets;       /* [2 parities][size senders][packet_row vectors] */
-    uint32_t packet_row; /* a power of two */
-    uint32_t unused;
-    uint8_t *escapes; /* a byte for each vector of packets: which halves really equal the sentinel */
-    char *bulk;       /* free for any use during a call, once the peer's signature has arrived */
+    char *packets;           /* [2 parities][size senders][packet_row vectors] */
+    uint32_t packet_row;     /* a power of two */
+    uint32_t in_host_memory; /* whether the scratch is, so that this PE's own lies across the link too */
+    uint8_t *escapes;        /* a byte for each vector of packets: which halves really equal the sentinel */
+    char *bulk;              /* free for any use during a call, once the peer's signature has arrived */
     uint64_t bulk_bytes;
     struct isomem_status_page *page;
     shmem_team_t handle;

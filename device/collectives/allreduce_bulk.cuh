@@ -117,10 +117,10 @@ ISOMEM_DEVICE void isomem_allreduce_staged(shmemx_collective_t &call, shmemx_cha
                     [&](int rank, uint32_t c, shmemx_b128_t value) { to.store(done + (rank * columns + c), value); });
             });
         };
-        // Half of the warps scatter last, so that a link to host memory works both ways at once.
+        // In host memory half of the warps scatter last, so that the link works both ways at once.
         ISOMEM_NO_UNROLL
         for (uint32_t turn = 0; turn < 2; turn++) {
-            if (turn == thread / SHMEMX_WARP % 2) {
+            if (turn == (team.in_host_memory ? thread / SHMEMX_WARP % 2 : 0)) {
                 if (first < vectors)
                     scatter();
                 continue;

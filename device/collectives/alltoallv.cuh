@@ -22,13 +22,14 @@ ISOMEM_DEVICE void isomem_each_packet_share(shmemx_warps_t warps, const shmemx_t
     }
 }
 
-// The vectors from `first` on, `stride` apart. The first has been requested.
-ISOMEM_DEVICE void isomem_copy_own_part(shmemx_buffer_t<> dest, shmemx_buffer_t<> src, shmemx_b128_t requested,
-                                        uint32_t first, uint32_t stride) {
+// Its vectors from `first` on, `stride` apart.
+ISOMEM_DEVICE_COLD void isomem_copy_own_part(const isomem_exchange &exchange, const shmemx_team_view_t &team, char *to,
+                                             uint32_t bytes, uint32_t first, uint32_t stride) {
     constexpr int depth = 4;
-    dest.store(first, src.complete(first, requested));
+    const uint64_t offset = isomem_outgoing_to(exchange, team.size, team.rank).offset;
+    const shmemx_buffer_t<> dest(to, bytes), src(exchange.src + offset * exchange.elem_bytes, bytes);
     ISOMEM_NO_UNROLL
-    for (first += stride; first < src.vectors(); first += depth * stride) {
+    for (; first < src.vectors(); first += depth * stride) {
         shmemx_b128_t held[depth];
         shmemx_unrolled<depth>([&](int d) { held[d] = src.request(first + d * stride); });
         shmemx_unrolled<depth>([&](int d) {
@@ -66,9 +67,8 @@ ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exch
     const shmemx_warps_t movers = {(warp - 1) * gridDim.x + blockIdx.x, (warps - 1) * gridDim.x, lane};
     const isomem_table table = {{call, opened}, exchange, memory.table};
     bool is_short = Width != SHMEMX_ANY_WIDTH && !exchange.dest_offsets, needs_bulk = false;
-    // What a PE sends to itself crosses no link. A warp has at most one share of it, and starts to read that early.
-    const char *own_src = nullptr;
-    shmemx_b128_t own_first = {};
+    // In host memory, packets to this PE itself would cross the link. Elsewhere they take less time than other code.
+    const auto is_copied = [&](int rank) { return __builtin_expect(team.in_host_memory && rank == team.rank, 0); };
     if (warp == 0) {
         meet();
     } else {
@@ -78,13 +78,9 @@ ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exch
         isomem_each_packet_share<Width>(movers, team, [&](int rank, uint32_t first, uint32_t stride) {
             const isomem_outgoing out = isomem_outgoing_to<Width>(exchange, team.size, rank);
             const uint64_t bytes = out.count * exchange.elem_bytes;
-            if (out.problem || 16ull * first >= bytes || bytes > exchange.packet_bytes || call.fault)
-                return;
-            const shmemx_buffer_t<> src(exchange.src + out.offset * exchange.elem_bytes, bytes);
-            if (rank == team.rank)
-                own_src = src.base, own_first = src.request(first);
-            else
-                shmemx_send_buffer(call, rank, src, first, stride);
+            if (!out.problem && 16ull * first < bytes && bytes <= exchange.packet_bytes && !call.fault &&
+                !is_copied(rank))
+                shmemx_send_buffer(call, rank, {exchange.src + out.offset * exchange.elem_bytes, bytes}, first, stride);
         });
         if constexpr (Width != SHMEMX_ANY_WIDTH)
             if (is_short && warp == warps - 1)
@@ -102,8 +98,8 @@ ISOMEM_DEVICE void isomem_alltoallv(shmemx_collective_t &call, const isomem_exch
             if (16ull * first >= bytes || bytes > exchange.packet_bytes)
                 return;
             const shmemx_buffer_t<> dest(exchange.dest + offset(rank) * exchange.elem_bytes, bytes);
-            if (rank == team.rank)
-                isomem_copy_own_part(dest, {own_src, bytes}, own_first, first, stride);
+            if (is_copied(rank))
+                isomem_copy_own_part(exchange, team, dest.base, (uint32_t)bytes, first, stride);
             else
                 shmemx_receive_buffer(call, rank, dest, first, stride);
         });

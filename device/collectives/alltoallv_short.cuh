@@ -44,22 +44,35 @@ ISOMEM_DEVICE bool isomem_is_short_exchange(const isomem_table &table, int lane,
     shmemx_collective_t &call = table.call;
     const int n = table.npes(), to = lane % Width < n ? lane % Width : 0, first = lane / Width % SENDERS * EACH;
     const auto sender = [&](int k) { return first + k < n ? first + k : 0; };
-    isomem_fetch_row_starts<Width>(table, lane);
-    const auto at = [&](int rank, int place) { return table.cache.at[table.index(rank, place)]; };
-    bool usual = !call.fault && !at(to, n + 1);
+    const auto index = [&](int k) { return k < EACH ? table.index(sender(k), to) : table.index(to, n + k - EACH); };
+    shmemx_b128_t entries[EACH + 2];
+    if (__builtin_expect(call.team.in_host_memory, 0)) {
+        isomem_fetch_row_starts<Width>(table, lane);
+        shmemx_unrolled<EACH + 2>([&](int k) { entries[k] = table.pack(table.cache.at[index(k)]); });
+    } else {
+        for (shmemx_deadline_t deadline = {};;) {
+            int late = -1;
+            shmemx_unrolled<EACH + 2>([&](int k) { entries[k] = shmemx_load_relaxed(table.entry(index(k))); });
+            shmemx_unrolled<EACH + 2>([&](int k) {
+                late = table.has_come(entries[k]) ? late : k < EACH ? sender(k) : to;
+            });
+            if (late < 0 || call.fault || !shmemx_keep_waiting(call, deadline, late))
+                break;
+        }
+    }
+    bool usual = !call.fault && !table.unpack(entries[EACH + 1]);
     uint32_t counts[EACH], own = 0, before = 0, total = 0;
     ISOMEM_UNROLL
     for (int k = 0; k < EACH; k++) {
-        const uint64_t count = (uint64_t)at(sender(k), to);
-        usual &= count <= table.exchange.packet_elems;
-        own += counts[k] = first + k < n ? (uint32_t)count : 0;
+        usual &= (uint64_t)table.unpack(entries[k]) <= table.exchange.packet_elems;
+        own += counts[k] = first + k < n ? (uint32_t)entries[k].low : 0;
     }
     ISOMEM_UNROLL
     for (int group = 0; group < SENDERS; group++) {
         const uint32_t theirs = shmemx_warp_t().from_lane(own, group * Width + lane % Width);
         total += theirs, before += group * EACH < first ? theirs : 0;
     }
-    usual &= (int64_t)total <= at(to, n);
+    usual &= (int64_t)total <= table.unpack(entries[EACH]);
     if (lane % Width == call.team.rank && lane < SENDERS * Width) {
         ISOMEM_UNROLL
         for (int k = 0; k < EACH; k++)

@@ -14,7 +14,7 @@
 #define SHMEMX_MAX_RANKS ISOMEM_MAX_GPU_PES
 constexpr int SHMEMX_WARP = ISOMEM_WARP;
 
-// Programs may read rank, size, packet_row, bulk and bulk_bytes.
+// Programs may read rank, size, packet_row, bulk, bulk_bytes and in_host_memory.
 typedef isomem_team_view shmemx_team_view_t;
 
 // Sixteen bytes of any kind, and of elements of type T: value.at[0] to value.at[value.count - 1].

@@ -46,24 +46,27 @@ static void choose_packets(struct isomem_profile *profile, struct isomem_link_co
     double alltoall[2];
     for (int direct = 0; direct < 2; direct++) {
         const double staging = direct ? 0 : announce + own_read;
-        const double allreduce = meet + announce + staging + costs.read - (hops - 1) * costs.latency;
+        const double allreduce = meet + announce + staging + costs.read - (hops - 1) * (costs.latency - own_read);
         const double one_hop = meet + announce + (direct ? 0 : costs.read);
         const double summed = saving(costs, sharers, direct, two_hops), paired = saving(costs, sharers, direct, 2);
         /* Packets leave a sum that is not the caller's in the scratch. */
         const double kept = summed + (costs.one_way && !direct ? of_sent * sharers / costs.one_way : 0);
         profile->allreduce[direct] = at_most(allreduce / summed * of_sent, row * n / 2);
-        profile->norm[direct] = at_most(allreduce / kept * of_sent, row * n / 2);
+        const uint32_t in_scratch = at_most(allreduce / kept * of_sent, row * n / 2);
+        profile->norm[direct] = n > 2 ? in_scratch : profile->allreduce[direct]; /* a pair sums in the norm's kernel */
+        profile->reduce = direct ? profile->reduce : in_scratch;
         profile->gathered[direct] = at_most(one_hop / saving(costs, sharers, direct, n / (n - 1)), row * (n - 1));
         profile->exchanged[direct] = at_most((one_hop + table_latency * n) / paired * n / (n - 1), row * n);
-        alltoall[direct] = one_hop / paired * n / (n - 1);
+        alltoall[direct] = (one_hop + costs.poll * n / 2) / paired * n / (n - 1); /* its packets poll less */
     }
-    profile->reduce = profile->norm[0];
     profile->alltoall = at_most(sqrt(alltoall[0] * alltoall[1]), row * n);
     /* The root sends a copy to each peer in packets, and one in all in bulk. In host memory the others do not compete.
      */
     const double rooted =
         costs.one_way ? saving(costs, 1, false, n / (n - 1)) : slow - bulk_pace(costs, sharers) / (n - 1);
-    profile->broadcast = at_most((meet + announce + costs.read) / rooted, row * (n - 1));
+    const double polls =
+        costs.poll * profile->polling_blocks / (n - 1); /* the fewer the peers, the more blocks it has by then */
+    profile->broadcast = at_most((meet + polls + announce + costs.read) / rooted, row * (n - 1));
     /* A second hop cuts what an allreduce sends from n - 1 copies to 2 (n - 1) / n. */
     if (n > 2) {
         profile->one_hop = at_most(costs.latency / slow * n / (n - 2), row * (n - 1));
@@ -108,7 +111,8 @@ void isomem_apply_costs(struct isomem_profile *profile, struct isomem_link_costs
                         struct isomem_team_shape shape) {
     shape.npes = shape.npes > 2 ? shape.npes : 2;
     costs.latency += kernel_latency;
-    choose_packets(profile, costs, shape);
+    profile->in_host_memory = costs.one_way != 0;
     size_bulk(profile, costs, shape);
+    choose_packets(profile, costs, shape);
     limit_fusion(&profile->products, costs, shape.npes);
 }

@@ -24,7 +24,7 @@ static struct isomem_profile measured_on_one_gpu(int npes) {
         .light_in_one_hop = npes <= 2 || npes > 4,
         .light_one_hop = BY_SIZE(~0U, K(112), K(24)),
         .norm = {BY_SIZE(K(4096), K(1280), K(512)), BY_SIZE(K(1024), K(768), K(320))},
-        .gathered = {BY_SIZE(K(2048), K(1792), K(704)), BY_SIZE(K(768), K(640), K(288))},
+        .gathered = {npes <= 4 ? K(1792) : K(704), BY_SIZE(K(768), K(640), K(288))},
         .exchanged = {K(4096), npes <= 4 ? K(2048) : K(1280)},
         .alltoall = npes <= 4 ? K(1280) : K(768),
         .broadcast = BY_SIZE(K(4096), K(7168), K(3584)),

@@ -7,6 +7,7 @@
 /* Sizes are in bytes. An array of two is by whether bulk would work on the buffers themselves, with no staging. */
 struct isomem_profile {
     enum isomem_link link;
+    bool in_host_memory;         /* the scratch */
     bool stages_all;             /* a collective treats symmetric buffers as ordinary, and so reaches only scratch */
     uint32_t one_hop;            /* that a PE sends in an allreduce of one hop */
     uint32_t allreduce[2];       /* the largest in packets */

@@ -90,6 +90,7 @@ static void choose_profile(const struct isomem_team *team, const struct isomem_t
                                             16 * (uint64_t)gpu->view.packet_row};
     gpu->profile =
         isomem_profile_for(has_host_heap ? ISOMEM_LINK_HOST : isomem_worst_link(team), gpu->scratch->is_on_host, shape);
+    gpu->view.in_host_memory = gpu->profile.in_host_memory;
     gpu->limits = isomem_limits_for(&gpu->profile, local->size, false);
     gpu->view.limits = isomem_limits_for(&gpu->profile, local->size, true);
 }

@@ -162,7 +162,10 @@ int isomem_gpu_alltoallv(const struct isomem_request *request, const struct isom
         plan.algorithm = SHMEMX_ALGORITHM_LAMPORT;
     plan.src.offset = isomem_exchange_signature(&arguments.exchange);
     plan.kernel = isomem_kernel_of_width(kernel_alltoallv, shmemx_team_width(plan.team->size));
-    isomem_plan_bulk_grid(&plan, UINT32_MAX, ISOMEM_BULK_THREADS); /* the host cannot know the load */
+    /* The host cannot know the load. In host memory each block's polls slow a short call, so it takes half as many. */
+    if (plan.profile->in_host_memory && !plan.wanted_blocks)
+        plan.wanted_blocks = (plan.profile->bulk_blocks + 1) / 2;
+    isomem_plan_bulk_grid(&plan, UINT32_MAX, plan.profile->in_host_memory ? SHMEMX_MAX_THREADS : ISOMEM_BULK_THREADS);
 
     return isomem_plan_launch(&plan, ISOMEM_COLLECTIVE_ALLTOALLV, exchange->elem_bytes, &arguments.launch, &arguments,
                               ran);

@@ -164,11 +164,7 @@ int isomem_enqueue(const char *call, struct isomem_team *team, cudaStream_t stre
     launch->eager = !place.capture;
     if (place.capture)
         gpu->has_unseen_users = true;
-    /* To let the next kernel start, a grid of several blocks polls a line that every peer writes, which in host memory
-     * is slow. */
-    const bool is_polling_slow = gpu->profile.polling_blocks < ISOMEM_MAX_CHANNELS && gpu->sharing.sharers > 1;
-    enum isomem_gate wanted =
-        isomem_make_room(launch, grid.early && !(is_polling_slow && grid.blocks > 1 && !launch->in_packets), others);
+    enum isomem_gate wanted = isomem_make_room(launch, grid.early, others);
     /* A call across machines has cut its grid to fit instead. Another thread's team may have grown since, but a gate
      * would post that grid, on which the PEs need not agree. */
     if (team->owner)
