@@ -15,7 +15,7 @@ DEVICE_LAYERS = ["ptx", "base", "remote", "rma", "protocol", "collectives", "pla
 # What device/collectives may use besides the names that docs/index.md lists, and its own.
 PUBLIC_HEADERS = {"shmemx_protocol.cuh", "shmem/protocol.h"}
 CUDA_KEYWORDS = {f"ISOMEM_{word}" for word in ("DEVICE", "DEVICE_COLD", "ANYWHERE", "SHARED", "UNROLL", "NO_UNROLL")}
-PUBLIC_TEAM_MEMBERS = {"rank", "size", "packet_row", "bulk", "bulk_bytes"}
+PUBLIC_TEAM_MEMBERS = {"rank", "size", "packet_row", "bulk", "bulk_bytes", "in_host_memory"}
 PRIVATE_MEMBERS = r"\b(?:call\.(?:count|signature|number)|wire\.(?:current|slot)|place\.(?:in|out)|channel\.steps)\b"
 
 

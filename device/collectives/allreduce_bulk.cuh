@@ -118,18 +118,15 @@ ISOMEM_DEVICE void isomem_allreduce_staged(shmemx_collective_t &call, shmemx_cha
             });
         };
         // In host memory half of the warps scatter last, so that the link works both ways at once.
-        ISOMEM_NO_UNROLL
-        for (uint32_t turn = 0; turn < 2; turn++) {
-            if (turn == (team.in_host_memory ? thread / SHMEMX_WARP % 2 : 0)) {
-                if (first < vectors)
-                    scatter();
-                continue;
-            }
-            if (step >= 1 && first - stride < vectors)
-                reduce();
-            if (step >= 2 && dest.is_kept())
-                gather();
-        }
+        const bool is_late = __builtin_expect(team.in_host_memory && thread / SHMEMX_WARP % 2, 0);
+        if (first < vectors && !is_late)
+            scatter();
+        if (step >= 1 && first - stride < vectors)
+            reduce();
+        if (step >= 2 && dest.is_kept())
+            gather();
+        if (first < vectors && is_late)
+            scatter();
         // No step follows the last: a peer writes this PE's scratch again only after its next signature.
         if ((step >= 2 && first - stride >= vectors) || !channel.step(call))
             break;

@@ -406,14 +406,14 @@ std::vector<HostRow> host_rows(uint64_t n) {
         {{Linked::allreduce, TWOSHOT, NEITHER, SHORT_PART}, n, 2 * peers + own_inbox, 15},
         {{Linked::allgather, LAMPORT, NEITHER, TINY_PART}, 2 * peers, 0, 3},
         {{Linked::allgather, BULK, BOTH, SHORT_PART}, n, 1, 9},
-        {{Linked::allgather, BULK, NEITHER, SHORT_PART}, 1, peers + 1, 9}, // it reads its own part back
+        {{Linked::allgather, BULK, NEITHER, SHORT_PART}, 1, peers, 9},
         {{Linked::reduce_scatter, LAMPORT, NEITHER, TINY_PART}, 2 * peers, 0, 3},
         {{Linked::reduce_scatter, BULK, BOTH, SHORT_PART}, 1, n, 7},
-        {{Linked::reduce_scatter, BULK, NEITHER, SHORT_PART}, peers + 1, peers + 1, 9}, // and stages its own part
+        {{Linked::reduce_scatter, BULK, NEITHER, SHORT_PART}, peers, peers, 9},
         {{Linked::alltoall, LAMPORT, NEITHER, TINY_PART}, 2 * peers, 0, 3},
         {{Linked::alltoall, BULK, NEITHER, SHORT_PART}, peers, peers, 9},
         {{Linked::alltoall, BULK, BOTH, SHORT_PART}, n + peers, n + peers, 11}, // a short one is staged all the same
-        {{Linked::alltoallv, LAMPORT, NEITHER, TINY_PART}, 2 * n, 0, 3},        // its own part goes as packets too
+        {{Linked::alltoallv, LAMPORT, NEITHER, TINY_PART}, 2 * peers, 0, 3},
         {{Linked::alltoallv, BULK, NEITHER, SHORT_PART}, peers, peers, 9},
         {{Linked::alltoallv, BULK, BOTH, SHORT_PART}, n, n, 9},
         {{Linked::broadcast, LAMPORT, NEITHER, TINY_PART}, peers * n, 0, 3},

@@ -133,12 +133,9 @@ static void plan_packets(struct isomem_plan *plan, struct isomem_allreduce_argum
     isomem_plan_packet_grid(plan, columns);
 }
 
-/* A reduction of any kind has fewer loads in flight in a thread, and so needs more threads. So does a very long call,
- * which gains little if the next kernel starts beside it. */
 static void plan_direct(struct isomem_plan *plan, struct isomem_allreduce_arguments *arguments) {
     arguments->slice = isomem_round_up(slice_of(plan), ISOMEM_WARP_THREADS); /* whole cache lines */
-    const bool is_wide = !plan->width || plan->request->bytes >= 4 * (uint64_t)plan->profile->long_call;
-    isomem_plan_bulk_grid(plan, arguments->slice, is_wide ? SHMEMX_MAX_THREADS : ISOMEM_BULK_THREADS);
+    isomem_plan_pulling_grid(plan, arguments->slice, plan->width);
 }
 
 static int plan_staged(struct isomem_plan *plan, struct isomem_allreduce_arguments *arguments) {

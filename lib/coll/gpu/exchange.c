@@ -113,6 +113,7 @@ int isomem_gpu_reduce_scatter(const struct isomem_request *request, shmemx_algor
         plan_packets(&plan, kernel_reduce_scatter_lamport, plan.width);
     } else if (can_pull) {
         plan.kernel = isomem_kernel_of_width(kernel_reduce_scatter_direct, plan.width);
+        isomem_plan_pulling_grid(&plan, bytes / 16, plan.width);
     } else {
         plan.kernel = isomem_kernel_of_width(kernel_reduce_scatter_staged, plan.width);
         code = plan_staged(&plan, 2 * npes, &arguments.piece);

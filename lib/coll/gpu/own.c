@@ -44,8 +44,7 @@ static int choose(struct isomem_plan *plan, const shmemx_signature_t *given) {
     if (plan->algorithm == SHMEMX_ALGORITHM_AUTO)
         plan->algorithm = bytes > row ? SHMEMX_ALGORITHM_BULK : isomem_choose_for_parts(plan->limits, bytes, direct);
     if (plan->algorithm == SHMEMX_ALGORITHM_BULK)
-        isomem_plan_bulk_grid(plan, bytes / 16,
-                              shmemx_team_width(plan->team->size) ? ISOMEM_BULK_THREADS : SHMEMX_MAX_THREADS);
+        isomem_plan_pulling_grid(plan, bytes / 16, shmemx_team_width(plan->team->size));
     else if (plan->algorithm != SHMEMX_ALGORITHM_LAMPORT)
         return isomem_fail(SHMEMX_ERROR_UNSUPPORTED, prepare, "options.algorithm is %s, allowed auto, lamport or bulk",
                            shmemx_algorithm_name(plan->algorithm));

@@ -92,6 +92,13 @@ void isomem_plan_bulk_grid(struct isomem_plan *plan, uint64_t threads, int most_
         (int)isomem_clamp((uint64_t)plan->threads, 0, (uint64_t)plan->request->team->gpu->sharing.resident_threads);
 }
 
+/* A reduction of any kind has fewer loads in flight in a thread, and so needs more threads. So does a very long call,
+ * which gains little if the next kernel starts beside it. */
+void isomem_plan_pulling_grid(struct isomem_plan *plan, uint64_t vectors, int width) {
+    const bool is_wide = !width || 16 * vectors * (uint64_t)plan->team->size >= 4 * (uint64_t)plan->profile->long_call;
+    isomem_plan_bulk_grid(plan, vectors, is_wide ? SHMEMX_MAX_THREADS : ISOMEM_BULK_THREADS);
+}
+
 int isomem_plan_chunks(struct isomem_plan *plan, uint64_t vectors, uint64_t in_flight, uint64_t copies,
                        uint32_t *chunk) {
     /* Over many steps, one channel of a block keeps the SM busy while the other waits at its fence. */

@@ -45,6 +45,9 @@ shmemx_algorithm_t isomem_plan_hops(const struct isomem_plan *plan);
 void isomem_plan_packet_grid(struct isomem_plan *plan, uint64_t columns);
 void isomem_plan_bulk_grid(struct isomem_plan *plan, uint64_t threads, int most_in_block);
 
+/* For a PE that reduces so many vectors of every PE's buffer where they lie. */
+void isomem_plan_pulling_grid(struct isomem_plan *plan, uint64_t vectors, int width);
+
 /* Splits the blocks into channels, and cuts `vectors` into chunks of at most `in_flight` for each of a channel's
  * threads, so that `copies` of a chunk for each channel fit the bulk scratch. */
 int isomem_plan_chunks(struct isomem_plan *plan, uint64_t vectors, uint64_t in_flight, uint64_t copies,
