@@ -76,11 +76,12 @@ ISOMEM_DEVICE bool isomem_all_hold(const isomem_team_view &team, const char *cal
                                    bool wait, size_t first = 0, size_t step = 1) {
     isomem_watch storage = {}, &watch = isomem_in_memory(storage);
     ISOMEM_NO_UNROLL
-    for (size_t i = first; i < set.nelems; i += step)
+    for (size_t i = first; i < set.nelems; i += step) {
         ISOMEM_NO_UNROLL
-    while (isomem_in_set(set, i) && !isomem_holds(set, i, watch))
-        if (!wait || !isomem_look_again(team, call, set, watch))
-            return false;
+        while (isomem_in_set(set, i) && !isomem_holds(set, i, watch))
+            if (!wait || !isomem_look_again(team, call, set, watch))
+                return false;
+    }
     return true;
 }
 

@@ -88,6 +88,10 @@ static const char *open_context(struct isomem_ucx *ucx, int pes, const char *nic
     if (problem)
         return problem;
     prefer(config, "UCX_TLS", "^sm"); /* PEs of one machine map each other's memory */
+    /* From 1.18 UCX also stages through GPU memory. It allocates and frees some as it first picks a protocol, which
+     * blocks while a kernel waits for that very transfer. */
+    if (!is_older_than(18))
+        prefer(config, "UCX_RNDV_FRAG_MEM_TYPES", "host");
     if (*nics)
         prefer(config, "UCX_NET_DEVICES", nics);
     if (may_use_tcp(nics)) {
