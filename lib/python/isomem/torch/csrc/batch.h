@@ -1,22 +1,11 @@
 // Turns PyTorch's operations into calls of the library. A batch is one operation, or all that are coalesced.
 #pragma once
-#include <ATen/ATen.h>
-#include <shmemx.h>
-#include <torch/csrc/distributed/c10d/Types.hpp>
+#include "native.h"
+#include "tensors.h"
 
 #include <list>
 
 namespace isomem_torch {
-
-using at::Tensor;
-using c10d::ReduceOp;
-using Tensors = std::vector<Tensor>;
-
-// The backend's own copies are hidden from autograd and autocast, so a tensor may require a gradient.
-struct PlainOperators : c10::impl::ExcludeDispatchKeyGuard {
-    PlainOperators()
-        : ExcludeDispatchKeyGuard(c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset) {}
-};
 
 class Batch {
   public:
@@ -197,7 +186,7 @@ class Batch {
 
     // Returns the library's code. Copies go to PyTorch's current stream, which must then be `stream`.
     int launch(shmem_team_t team, cudaStream_t stream) {
-        int code = calls_.size() == 1 ? make(team, calls_[0], stream)
+        int code = calls_.size() == 1 ? make_call(team, calls_[0], stream)
                    : calls_.empty()   ? SHMEMX_SUCCESS
                                       : shmemx_group(team, calls_.data(), calls_.size(), stream);
         if (!code && sends_.size() + recvs_.size())
@@ -217,20 +206,6 @@ class Batch {
     using Messages = c10::SmallVector<shmemx_message_t, 8>;
     using Step = std::function<int(shmem_team_t, cudaStream_t)>;
 
-    static bool is_dense(const Tensor &tensor) {
-        return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
-    }
-
-    static void *address_of(const Tensor &dense) { return const_cast<void *>(dense.const_data_ptr()); }
-
-    static uintptr_t start_of(const Tensor &dense) { return reinterpret_cast<uintptr_t>(dense.const_data_ptr()); }
-
-    // A tensor that is not dense is copied in any case.
-    static bool overlap(const Tensor &one, const Tensor &other) {
-        return one.has_storage() && other.has_storage() && one.is_alias_of(other) && is_dense(one) && is_dense(other) &&
-               start_of(one) < start_of(other) + other.nbytes() && start_of(other) < start_of(one) + one.nbytes();
-    }
-
     // The library works in place only at this rank's own part. gloo allows any overlap, and NCCL does in its lists.
     bool is_out_of_place(const Tensor &mine, const Tensor &whole) const {
         return overlap(mine, whole) && start_of(mine) != start_of(whole) + rank_ * mine.nbytes();
@@ -245,12 +220,6 @@ class Batch {
 
     static shmemx_message_t message(const Tensor &dense, int64_t pe) {
         return {address_of(dense), dense.nbytes(), static_cast<int>(pe)};
-    }
-
-    // As gloo does, and NCCL does not.
-    static void raise_version(const Tensor &tensor) {
-        if (tensor.is_cpu() && !tensor.is_inference())
-            tensor.unsafeGetTensorImpl()->bump_version();
     }
 
     static void check_type(const char *call, const Tensor &one, const Tensor &other) {
@@ -365,49 +334,6 @@ class Batch {
         }
     }
 
-    static std::optional<shmemx_dtype_t> native_type(at::ScalarType type) {
-        static constexpr std::pair<at::ScalarType, shmemx_dtype_t> types[] = {{at::kBFloat16, SHMEMX_BFLOAT16},
-                                                                              {at::kFloat, SHMEMX_FLOAT32},
-                                                                              {at::kHalf, SHMEMX_FLOAT16},
-                                                                              {at::kDouble, SHMEMX_FLOAT64},
-                                                                              {at::kLong, SHMEMX_INT64},
-                                                                              {at::kUInt64, SHMEMX_UINT64},
-                                                                              {at::kInt, SHMEMX_INT32},
-                                                                              {at::kUInt32, SHMEMX_UINT32},
-                                                                              {at::kChar, SHMEMX_INT8},
-                                                                              {at::kByte, SHMEMX_UINT8},
-                                                                              {at::kBool, SHMEMX_UINT8},
-                                                                              {at::kFloat8_e4m3fn, SHMEMX_FLOAT8_E4M3},
-                                                                              {at::kFloat8_e5m2, SHMEMX_FLOAT8_E5M2}};
-        for (const auto &[theirs, ours] : types)
-            if (theirs == type)
-                return ours;
-        return std::nullopt;
-    }
-
-    static shmemx_op_t native_op(const ReduceOp &op, at::ScalarType type) {
-        const bool is_bool = type == at::kBool;
-        switch (op.op_) {
-        case ReduceOp::SUM:
-            return is_bool ? SHMEMX_MAX : SHMEMX_SUM;
-        case ReduceOp::PRODUCT:
-            return is_bool ? SHMEMX_MIN : SHMEMX_PROD;
-        case ReduceOp::MIN:
-            return SHMEMX_MIN;
-        case ReduceOp::MAX:
-            return SHMEMX_MAX;
-        case ReduceOp::AVG:
-            TORCH_CHECK_TYPE(!is_bool, "isomem: AVG takes numbers, and the tensor is Bool");
-            return SHMEMX_AVG;
-        case ReduceOp::PREMUL_SUM:
-            TORCH_CHECK_TYPE(at::isFloatingType(type), "isomem: PREMUL_SUM takes floating-point tensors, and not ",
-                             type);
-            return SHMEMX_SUM;
-        default:
-            TORCH_CHECK_VALUE(false, "isomem: the ReduceOp has the number ", int(op.op_), ", which is no operation");
-        }
-    }
-
     // A factor on the GPU is read as the kernel runs, and so in each replay of a graph.
     const shmemx_options_t *options_with_factor(const ReduceOp &op, const Tensor &src) {
         const auto *given = dynamic_cast<const c10d::NCCLPreMulSumSupplement *>(op.supplement_.get());
@@ -499,19 +425,6 @@ class Batch {
                              .coalesce());
             return int(SHMEMX_SUCCESS);
         });
-    }
-
-    // shmemx_group would do, but its errors would name that and not the operation.
-    static int make(shmem_team_t team, const shmemx_call_t &call, cudaStream_t stream) {
-        const auto &[kind, dest, src, count, dtype, op, root, options] = call;
-        if (options)
-            return shmemx_group(team, &call, 1, stream);
-        return kind == SHMEMX_CALL_ALLREDUCE   ? shmemx_allreduce(team, dest, src, count, dtype, op, stream)
-               : kind == SHMEMX_CALL_ALLGATHER ? shmemx_allgather(team, dest, src, count, stream)
-               : kind == SHMEMX_CALL_ALLTOALL  ? shmemx_alltoall(team, dest, src, count, stream)
-               : kind == SHMEMX_CALL_BROADCAST ? shmemx_broadcast(team, dest, src, count, root, stream)
-               : kind == SHMEMX_CALL_REDUCE    ? shmemx_reduce(team, dest, src, count, dtype, op, root, stream)
-                                               : shmemx_reduce_scatter(team, dest, src, count, dtype, op, stream);
     }
 
     // Programs count on short sends not waiting, and may post receives into one buffer.
