@@ -25,8 +25,7 @@ bool isomem_net_reaches_gpu_memory(struct isomem_net *net) { return net->facts.r
 bool isomem_net_may_use_rdma(struct isomem_net *net) { return net->facts.may_use_rdma; }
 
 /* UCX would go by the CPUs that the PE may run on. Until it attaches those are all, so every PE would take the same
- * NIC.
- */
+ * NIC. */
 static void choose_nics(struct isomem_net *net, const char *call) {
     char bus_id[32];
     const bool is_named = net->hooks->name_gpu(call, bus_id, sizeof bus_id);
