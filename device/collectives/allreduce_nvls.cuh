@@ -14,21 +14,9 @@ struct isomem_strided_range {
     uint64_t begin, end;
     uint32_t stride;
 
-    // store(i, load(i)) for each. A batch's loads all come before its first store, so they are in flight together.
     template <int Depth, class Load, class Store>
     ISOMEM_DEVICE void move(Load load, Store store) const {
-        ISOMEM_NO_UNROLL
-        for (uint64_t i = begin; i < end; i += Depth * stride) {
-            shmemx_b128_t values[Depth] = {};
-            ISOMEM_UNROLL
-            for (uint32_t d = 0; d < Depth; d++)
-                if (i + d * stride < end)
-                    values[d] = load(i + d * stride);
-            ISOMEM_UNROLL
-            for (uint32_t d = 0; d < Depth; d++)
-                if (i + d * stride < end)
-                    store(i + d * stride, values[d]);
-        }
+        shmemx_move_vectors<Depth>(begin, end, stride, load, store);
     }
 };
 

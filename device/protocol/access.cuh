@@ -40,6 +40,24 @@ ISOMEM_DEVICE void shmemx_unrolled(Function function) {
         function(d);
 }
 
+// store(i, load(i)) for each i below `end`, from `begin` in steps of `stride`. Depth loads come before the first of
+// their stores, so they are in flight together.
+template <int Depth, class Index, class Load, class Store>
+ISOMEM_DEVICE void shmemx_move_vectors(Index begin, Index end, uint32_t stride, Load load, Store store) {
+    ISOMEM_NO_UNROLL
+    for (Index i = begin; i < end; i += Depth * stride) {
+        shmemx_b128_t values[Depth] = {};
+        ISOMEM_UNROLL
+        for (uint32_t d = 0; d < Depth; d++)
+            if (i + d * stride < end)
+                values[d] = load(i + d * stride);
+        ISOMEM_UNROLL
+        for (uint32_t d = 0; d < Depth; d++)
+            if (i + d * stride < end)
+                store(i + d * stride, values[d]);
+    }
+}
+
 // Groups of threads, each with rank(), size(), sync() and any(). A part is {its index below 15, its threads}.
 typedef isomem_block_group shmemx_block_t;
 typedef isomem_part_group shmemx_part_t;

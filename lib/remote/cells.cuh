@@ -63,20 +63,8 @@ ISOMEM_DEVICE_COLD void isomem_write_dest(const isomem_cells_arguments &a, int t
 // Reads whole vectors once, and gives each to store(its index, it).
 template <class Store>
 ISOMEM_DEVICE void isomem_pass_on(uint32_t thread, uint32_t threads, const char *from, uint32_t bytes, Store store) {
-    constexpr uint32_t depth = 8;
-    const uint32_t vectors = (bytes + 15) / 16;
-    ISOMEM_NO_UNROLL
-    for (uint32_t first = thread; first < vectors; first += depth * threads) {
-        isomem_vector batch[depth] = {};
-        ISOMEM_UNROLL
-        for (uint32_t d = 0; d < depth; d++)
-            if (first + d * threads < vectors)
-                batch[d] = isomem_load_relaxed_sys((const isomem_vector *)from + first + d * threads);
-        ISOMEM_UNROLL
-        for (uint32_t d = 0; d < depth; d++)
-            if (first + d * threads < vectors)
-                store(first + d * threads, batch[d]);
-    }
+    const auto load = [&](uint32_t i) { return isomem_load_relaxed_sys((const isomem_vector *)from + i); };
+    shmemx_move_vectors<8>(thread, (bytes + 15) / 16, threads, load, store);
 }
 
 // Leaves this PE's cell in own_result().
