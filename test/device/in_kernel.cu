@@ -5,7 +5,7 @@
 
 namespace test {
 
-static __global__ void __launch_bounds__(256)
+static __global__ void __launch_bounds__(1024)
     rows_kernel(shmem_team_t team, uint16_t *dest, const uint16_t *src, size_t rows, size_t row_elems, int repeats,
                 uint64_t *finished) {
     typedef shmemx_vector_t<uint16_t> Vector;
@@ -22,7 +22,7 @@ static __global__ void __launch_bounds__(256)
     shmemx_grid_end(&grid);
 }
 
-static __global__ void __launch_bounds__(256) chain_kernel(shmem_team_t team, Chain chain) {
+static __global__ void __launch_bounds__(1024) chain_kernel(shmem_team_t team, Chain chain) {
     const size_t total = chain.each * shmem_n_pes();
     shmemx_grid_t grid = shmemx_grid_begin(team);
     shmemx_grid_allreduce(&grid, chain.sums, chain.input, total, SHMEMX_UINT32, SHMEMX_SUM);

@@ -16,7 +16,7 @@ uint16_t row_input(int pe, size_t i, uint64_t seed) {
     return static_cast<uint16_t>(draw(SHMEMX_BFLOAT16, 0, scramble(seed * 64 + static_cast<uint64_t>(pe), i % 4099)));
 }
 
-void check_rows(size_t rows, size_t row_elems, int repeats) {
+void check_rows(size_t rows, size_t row_elems, int repeats, InKernel grid = usual_grid()) {
     const size_t count = rows * row_elems;
     const Buffer src(Place::ordinary, 2 * count + 16), dest(Place::ordinary, 2 * count + 16);
     const Buffer finished(Place::ordinary, 8 * rows + 8);
@@ -34,7 +34,6 @@ void check_rows(size_t rows, size_t row_elems, int repeats) {
     if (count)
         src.write(input);
     dest.fill(0xff), finished.fill(0);
-    const InKernel grid = usual_grid();
     launch_rows(grid, dest.at<uint16_t>(), src.at<uint16_t>(), rows, row_elems, repeats, finished.at<uint64_t>());
     EXPECT(dest.read<uint16_t>() == expected, "%zu rows of %zu have wrong sums", rows, row_elems);
     std::vector<uint64_t> done(rows, uint64_t{grid.threads} * static_cast<uint64_t>(repeats));
@@ -49,7 +48,7 @@ size_t chain_count(size_t each, int from, int to) {
     return each - std::min<size_t>(each, static_cast<size_t>(from + to) % 3);
 }
 
-void check_chain(Place place, size_t each) {
+void check_chain(Place place, size_t each, InKernel grid = usual_grid()) {
     const size_t pes = static_cast<size_t>(npes), total = each * pes;
     const Buffer input(place, 4 * total), sums(place, 4 * total), part(place, 4 * each), gathered(place, 4 * total);
     const Buffer mixed(place, 4 * total), counts(Place::ordinary, 16 * pes);
@@ -72,8 +71,8 @@ void check_chain(Place place, size_t each) {
     }
     expected.resize(total);
     input.write(mine), counts.write(numbers), mixed.fill(0);
-    launch_chain(usual_grid(), {input.at<uint32_t>(), sums.at<uint32_t>(), part.at<uint32_t>(), gathered.at<uint32_t>(),
-                                mixed.at<uint32_t>(), each, counts.at<int64_t>(), counts.at<int64_t>() + pes});
+    launch_chain(grid, {input.at<uint32_t>(), sums.at<uint32_t>(), part.at<uint32_t>(), gathered.at<uint32_t>(),
+                        mixed.at<uint32_t>(), each, counts.at<int64_t>(), counts.at<int64_t>() + pes});
     EXPECT(gathered.read<uint32_t>() == all, "wrong after the allgather, with %zu for each PE", each);
     EXPECT(mixed.read<uint32_t>() == expected, "wrong after the alltoallv, with %zu for each PE", each);
     std::copy_n(numbers.begin(), pes, numbers.begin() + npes);
@@ -105,6 +104,15 @@ TEST_CASE(in_kernel, chain_of_collectives) {
             if (place == Place::symmetric || total == 1000)
                 check_chain(place, total / static_cast<size_t>(npes) | 1);
         }
+}
+
+TEST_CASE(in_kernel, blocks_of_1024_threads) {
+    const InKernel grid = {SHMEM_TEAM_WORLD, sized(2U, 1U), 1024, stream};
+    check_rows(3, 1000, 1, grid);
+    check_rows(sized(16, 3), 24000, 1, grid);
+    for (const Place place : {Place::ordinary, Place::symmetric})
+        for (const size_t total : {size_t{1000}, sized<size_t>(600000, 140000)})
+            check_chain(place, total / static_cast<size_t>(npes) / 4 * 4, grid);
 }
 
 TEST_CASE(in_kernel, between_the_librarys_calls) {
