@@ -1,6 +1,7 @@
 #include "link.h"
 
 #include "bootstrap/vitals.h"
+#include "errands.h"
 #include "net.h"
 #include "state.h"
 #include <stdio.h>
@@ -361,9 +362,25 @@ static bool do_deferred_work(struct isomem_net *net) {
     return any;
 }
 
-void isomem_links_lock(struct isomem_net *net) { pthread_mutex_lock(&net->lock); }
+/* The new holder then finds the links as if the errands had been run in their turn. */
+static void catch_up(struct isomem_net *net) {
+    if (!atomic_load(&net->errands))
+        return;
+    isomem_net_run_errands(net);
+    (void)do_deferred_work(net);
+}
 
-bool isomem_links_try_lock(struct isomem_net *net) { return pthread_mutex_trylock(&net->lock) == 0; }
+void isomem_links_lock(struct isomem_net *net) {
+    pthread_mutex_lock(&net->lock);
+    catch_up(net);
+}
+
+bool isomem_links_try_lock(struct isomem_net *net) {
+    if (pthread_mutex_trylock(&net->lock) != 0)
+        return false;
+    catch_up(net);
+    return true;
+}
 
 void isomem_links_unlock(struct isomem_net *net) {
     (void)do_deferred_work(net);

@@ -3,6 +3,7 @@
  *
  * Each PE watches the PEs that it has talked to, and the next remote PE in the world's order. So some PE notices a
  * death or a cut link, with no need for a link between each two. */
+#include "errands.h"
 #include "net.h"
 #include "requests.h"
 #include "state.h"
@@ -78,11 +79,12 @@ void isomem_net_announce(struct isomem_net *net, enum isomem_life life, int exit
     (void)isomem_net_flush(net, orderly ? 0 : farewell_seconds / 2);
 }
 
+static void tell_of_death(struct isomem_net *net, const void *pe) {
+    tell_machines(net, *(const int *)pe, ISOMEM_RUNNING, 0, "");
+}
+
 void isomem_net_report_death(struct isomem_net *net, int pe) {
-    isomem_links_lock(net);
-    tell_machines(net, pe, ISOMEM_RUNNING, 0, "");
-    isomem_links_unlock(net);
-    isomem_net_thread_wake(net);
+    isomem_net_send_errand(net, tell_of_death, &pe, sizeof pe);
 }
 
 void isomem_net_note_cut(struct isomem_net *net, int pe, const char *why) {

@@ -1,6 +1,6 @@
 lib_sources += files(
-  'link.c', 'liveness.c', 'one_sided.c', 'probe.c', 'progress.c', 'requests.c', 'send_receive.c', 'sockets.c',
-  'spares.c', 'start.c',
+  'errands.c', 'link.c', 'liveness.c', 'one_sided.c', 'probe.c', 'progress.c', 'requests.c', 'send_receive.c',
+  'sockets.c', 'spares.c', 'start.c',
 )
 
 ucx_dep = dependency('ucx', version: '>=1.12', required: get_option('ucx'), include_type: 'system')

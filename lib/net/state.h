@@ -29,6 +29,9 @@ struct isomem_net {
     bool eventful; /* something has ended that a thread may be waiting for */
     bool open;     /* as the process ends, other threads may outlive UCX */
 
+    /* errands.c */
+    struct isomem_errand *_Atomic errands;
+
     /* progress.c */
     pthread_t thread;
     atomic_bool running, polled, napping;

@@ -3,10 +3,12 @@
 #include "control_area.h"
 #include "control_block.h"
 #include "layout.h"
+#include "net/errands.h"
 #include "net/link.h"
 #include "net/net.h"
 #include "net/requests.h"
 #include "net/state.h"
+#include <stdio.h>
 #include <string.h>
 
 /* A header's details are the lane and one of these. Its values are the forwarder's slot and generation, and two more.
@@ -20,13 +22,19 @@ struct wire_post {
     char data[ISOMEM_POST_BYTES];
 };
 
+/* Fills in which team it is for, and returns the PE to send it to. */
+static int address(const struct isomem_team *team, int machine, struct isomem_header *header) {
+    const int forwarder = isomem_forwarder(team->layout, team->my_rank, machine);
+    header->details[0] = (uint8_t)team->lane;
+    header->values[0] = (uint64_t)team->layout->positions[forwarder].slot;
+    header->values[1] = team->layout->positions[forwarder].generation;
+    return team->pes[forwarder];
+}
+
 static void queue(const struct isomem_team *team, int machine, struct isomem_header header,
                   struct isomem_payload payload) {
-    const int forwarder = isomem_forwarder(team->layout, team->my_rank, machine);
-    header.details[0] = (uint8_t)team->lane;
-    header.values[0] = (uint64_t)team->layout->positions[forwarder].slot;
-    header.values[1] = team->layout->positions[forwarder].generation;
-    isomem_link_queue(team->job->net, team->pes[forwarder], header, payload, NULL);
+    const int pe = address(team, machine, &header);
+    isomem_link_queue(team->job->net, pe, header, payload, NULL);
 }
 
 static void queue_post(const struct isomem_team *team, int machine, struct wire_post *wire) {
@@ -62,15 +70,29 @@ void isomem_relay_post(const struct isomem_team *team) {
     isomem_links_unlock(team->job->net);
 }
 
-static void send_news(const struct isomem_team *team, uint8_t news, int code, const char *text) {
-    const struct isomem_header header = {
-        .kind = ISOMEM_MESSAGE_TEAM_NEWS, .details = {0, news}, .values = {0, 0, (uint64_t)code}};
-    isomem_links_lock(team->job->net);
-    for (int machine = 0; machine < team->layout->machines; machine++)
-        if (machine != team->layout->my_machine)
-            queue(team, machine, header, (struct isomem_payload){text, strlen(text), ISOMEM_COPY});
-    isomem_links_unlock(team->job->net);
-    isomem_net_thread_wake(team->job->net);
+/* It may be sent after its team has gone. */
+struct news {
+    int pe;
+    struct isomem_header header;
+    char text[ISOMEM_MESSAGE_BYTES];
+};
+
+static void queue_news(struct isomem_net *net, const void *argument) {
+    const struct news *news = argument;
+    isomem_link_queue(net, news->pe, news->header, (struct isomem_payload){news->text, strlen(news->text), ISOMEM_COPY},
+                      NULL);
+}
+
+static void send_news(const struct isomem_team *team, uint8_t kind, int code, const char *text) {
+    struct news news = {
+        .header = {.kind = ISOMEM_MESSAGE_TEAM_NEWS, .details = {0, kind}, .values = {0, 0, (uint64_t)code}}};
+    (void)snprintf(news.text, sizeof news.text, "%s", text);
+    for (int machine = 0; machine < team->layout->machines; machine++) {
+        if (machine == team->layout->my_machine)
+            continue;
+        news.pe = address(team, machine, &news.header);
+        isomem_net_send_errand(team->job->net, queue_news, &news, sizeof news);
+    }
 }
 
 void isomem_relay_failure(const struct isomem_team *team) {

@@ -264,6 +264,8 @@ TEST_CASE(machines, a_gpu_full_of_waiting_blocks_takes_atomics) {
 // cudaFree holds up every other use of its context until the kernel that waits for the signal has ended.
 TEST_CASE(machines, a_pe_is_served_during_its_own_cuda_call) {
     need_machines();
+    if (setting("SHMEMX_UCX_GPU") == "on")
+        skip("UCX's own copies wait for it, and time out");
     constexpr size_t bytes = 100001;
     const Bytes sent = noise(bytes, 1);
     const Buffer signal(Place::symmetric, 8), box(Place::symmetric, bytes);
@@ -383,4 +385,47 @@ RESTARTING_CASE(machines, ucx_reaches_the_gpu_only_once_every_probe_has_worked) 
     expect_path("auto", "", false); // over TCP
     for (const char *fault : {"fails", "loses-data", "hangs"})
         expect_path("on", fault, false);
+}
+
+// The thread that is in UCX holds the links, and waits for a cudaFree, which waits for the kernel.
+RESTARTING_CASE(machines, a_kernel_times_out_while_ucx_is_held_up) {
+    auto *must_wait = static_cast<std::atomic<bool> *>(dlsym(RTLD_DEFAULT, "test_ucx_must_wait"));
+    const auto *waits = static_cast<const std::atomic<bool> *>(dlsym(RTLD_DEFAULT, "test_ucx_waits"));
+    if (!must_wait && setting("SHMEMX_UCX_GPU") != "on")
+        skip("needs SHMEMX_UCX_GPU=on, or test/net/ucx_with_cuda.c");
+    restart({{"SHMEMX_UCX_GPU", "on"}});
+    need_machines();
+    const Bytes sent = noise(700001, 1); // long enough for UCX to fetch it
+    auto *go = static_cast<uint64_t *>(shmem_calloc(1, sizeof(uint64_t)));
+    std::optional<Buffer> spare(std::in_place, Place::ordinary, 4 << 20);
+    char *box = memory_until_restart(sent.size());
+    auto *never = reinterpret_cast<uint64_t *>(memory_until_restart(8));
+    const int sender = first_pe_remote_from_0();
+    if (me == sender) {
+        shmem_signal_wait_until(go, SHMEM_CMP_EQ, 1);
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        shmem_putmem(box, sent.data(), sent.size(), 0);
+    }
+    if (me == 0) {
+        SHMEMX_OK(shmemx_team_set_timeout(SHMEM_TEAM_WORLD, 1));
+        if (must_wait)
+            *must_wait = true;
+        shmem_signal_set(go, 1, sender);
+        while (waits && !*waits)
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        crowd_for_signal(never, 1, 1, 1, stream);
+        spare.reset();
+        CUDA_OK(cudaStreamSynchronize(stream));
+        if (must_wait)
+            *must_wait = false;
+        expect_report(take_reports(), SHMEM_TEAM_WORLD, SHMEMX_ERROR_TIMEOUT, {"after 1 s"});
+    }
+    settle();
+    if (me == sender) {
+        while (!shmemx_team_status(SHMEM_TEAM_WORLD))
+            std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        EXPECT(mentions(shmemx_last_error(), "after 1 s"), "%s", shmemx_last_error());
+    }
+    gather(0);
+    leave_failed_world();
 }

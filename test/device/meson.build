@@ -252,7 +252,8 @@ if have_ucx
   }
   pe_tests += {
     'name': 'device-machines-direct', 'suite': 'shim', 'program': device_test_shim, 'depends': [ucx_with_cuda],
-    'pes': [2], 'args': ['machines/ucx_reaches_the_gpu_only_once_every_probe_has_worked'], 'timeout': 200, 'sanitize': false,
+    'args': ['machines/ucx_reaches_the_gpu_only_once_every_probe_has_worked', 'machines/a_kernel_times_out_while_ucx_is_held_up'],
+    'pes': [2], 'timeout': 200, 'sanitize': false,
     'env': device_shim_env + {'SHMEMX_TEST_MACHINES': '01', 'UCX_NET_DEVICES': 'lo', 'LD_PRELOAD': ucx_with_cuda.full_path()},
   }
 endif

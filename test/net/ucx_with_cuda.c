@@ -14,6 +14,8 @@
     *(void **)&(real) = dlsym(RTLD_NEXT, #name)
 
 EXPORT atomic_int test_ucx_gpu_transfers;
+/* While the first is set, a copy to the GPU waits as one does behind a cudaFree, and sets the second. */
+EXPORT atomic_bool test_ucx_must_wait, test_ucx_waits;
 
 static bool is_told(const char *fault) {
     const char *told = getenv("TEST_UCX_CUDA");
@@ -52,6 +54,9 @@ EXPORT ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_des
     static char elsewhere[1 << 20];
     REAL(ucp_am_recv_data_nbx, real);
     ucp_request_param_t how = *param;
-    const bool loses = take_as_host(&how) && is_told("loses-data") && count <= sizeof elsewhere;
+    const bool on_gpu = take_as_host(&how);
+    for (; on_gpu && test_ucx_must_wait; usleep(1000))
+        test_ucx_waits = true;
+    const bool loses = on_gpu && is_told("loses-data") && count <= sizeof elsewhere;
     return real(worker, data_desc, loses ? elsewhere : buffer, count, &how);
 }
