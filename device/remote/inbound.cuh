@@ -43,10 +43,17 @@ struct isomem_inbound_cursor {
     uint64_t next;
     char *heap, *staging;
     int64_t stride;
-    uint32_t turn, kind, bytes, block, index;
+    uint32_t turn, kind, bytes, block, index, piece;
 };
 
-// Without Wide, contiguous data takes the simple loop too.
+// What one thread alone takes of contiguous data next. It waits for each load to cross to the host, so an odd start or
+// end must not make it copy all the rest a byte at a time.
+ISOMEM_DEVICE uint32_t isomem_next_piece(const char *heap, uint32_t left) {
+    const uint32_t word = sizeof(uint64_t), head = (uint32_t)(0 - (uintptr_t)heap) % word;
+    return left < word ? left : head ? head : left - left % word;
+}
+
+// Without Wide it is for one thread, and contiguous data takes the simple loop too.
 template <bool Wide>
 ISOMEM_DEVICE void isomem_run_inbound_copy(int thread, int threads, const isomem_inbound_op *op,
                                            isomem_inbound_cursor &at) {
@@ -56,12 +63,15 @@ ISOMEM_DEVICE void isomem_run_inbound_copy(int thread, int threads, const isomem
     if (Wide && !at.block)
         return isomem_copy_in_line<isomem_uncached, 8>(thread, threads, puts() ? at.heap : at.staging,
                                                        puts() ? at.staging : at.heap, at.bytes);
-    at.block = at.block ? at.block : at.bytes;
     at.stride = (int64_t)isomem_load_relaxed_sys((const uint64_t *)&op->stride);
+    at.heap += thread * at.stride;
     ISOMEM_NO_UNROLL
-    for (at.index = thread; at.index * at.block < at.bytes; at.index += threads) {
-        char *spread = at.heap + at.index * at.stride, *packed = at.staging + (size_t)at.index * at.block;
-        isomem_copy_short<isomem_uncached>(0, 1, puts() ? spread : packed, puts() ? packed : spread, at.block);
+    for (at.index = thread * at.block; at.index < at.bytes;) {
+        at.piece = at.block ? at.block : isomem_next_piece(at.heap, at.bytes - at.index);
+        char *packed = at.staging + at.index;
+        isomem_copy_short<isomem_uncached>(0, 1, puts() ? at.heap : packed, puts() ? packed : at.heap, at.piece);
+        at.heap += at.block ? threads * at.stride : at.piece;
+        at.index += threads * at.piece;
     }
 }
 

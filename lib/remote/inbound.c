@@ -6,7 +6,7 @@
 #include "remote.h"
 #include <string.h>
 
-enum { STAGING_ALIGNMENT = 128, NOBODY = -1 };
+enum { STAGING_ALIGNMENT = 128, STAGING_BYTES = ISOMEM_GPU_MESSAGE_BYTES + STAGING_ALIGNMENT, NOBODY = -1 };
 
 static struct {
     bool open;
@@ -26,7 +26,7 @@ static void set_open(bool open) {
 
 int isomem_inbound_open(const char *call) {
     int code = isomem_pinned_allocate(call, sizeof *inbound.ring, &inbound.pinned);
-    if (code || (code = isomem_pinned_allocate(call, ISOMEM_GPU_MESSAGE_BYTES, &inbound.staging)))
+    if (code || (code = isomem_pinned_allocate(call, STAGING_BYTES, &inbound.staging)))
         return code;
     inbound.ring = memset(inbound.pinned.host, 0, sizeof *inbound.ring);
     inbound.ring->lock = (uintptr_t)&isomem_team_world()->gpu->view.header->inbound_lock;
@@ -67,19 +67,23 @@ void isomem_inbound_drain(void) {
 
 bool isomem_inbound_is_settled(int from) { return !inbound.open || is_over(inbound.latest[from]); }
 
-static bool has_room(size_t bytes) {
+/* Contiguous data is staged as far from an aligned address as it is in the heap, so that kernels can copy whole words.
+ */
+static size_t skew_of(const struct isomem_inbound_op *op) { return op->block ? 0 : op->address % 16; }
+
+static bool has_room(const struct isomem_inbound_op *op) {
     const uint64_t pending = inbound.ring->posted - done();
     if (inbound.reader != NOBODY && isomem_link_is_lost(isomem_job.net, inbound.reader))
         inbound.reader = NOBODY;
     if (!pending && inbound.reader == NOBODY)
         inbound.staged = 0;
-    return pending < ISOMEM_INBOUND_SLOTS && bytes <= ISOMEM_GPU_MESSAGE_BYTES - inbound.staged;
+    return pending < ISOMEM_INBOUND_SLOTS && skew_of(op) + op->bytes <= STAGING_BYTES - inbound.staged;
 }
 
 static void post(int from, struct isomem_inbound_op op) {
     struct isomem_inbound_ring *ring = inbound.ring;
-    op.staging = (uintptr_t)inbound.staging.device + inbound.staged;
-    inbound.staged += isomem_round_up(op.bytes, STAGING_ALIGNMENT);
+    op.staging = (uintptr_t)inbound.staging.device + inbound.staged + skew_of(&op);
+    inbound.staged += isomem_round_up(skew_of(&op) + op.bytes, STAGING_ALIGNMENT);
     ring->ops[ring->posted % ISOMEM_INBOUND_SLOTS] = op;
     inbound.latest[from] = ring->posted + 1;
     __atomic_store_n(&ring->posted, inbound.latest[from], __ATOMIC_RELEASE);
@@ -90,10 +94,10 @@ bool isomem_inbound_is_ready(int from, const struct isomem_inbound_op *op, bool 
     if (isomem_inbound_kernels_have_failed())
         return true;
     if (!replies)
-        return has_room(op->bytes);
-    if (has_room(op->bytes) && inbound.reader == NOBODY) {
+        return has_room(op);
+    if (has_room(op) && inbound.reader == NOBODY) {
         inbound.reader = from;
-        inbound.reply_at = inbound.staged;
+        inbound.reply_at = inbound.staged + skew_of(op);
         post(from, *op);
     }
     return inbound.reader == from && is_over(inbound.latest[from]);
@@ -109,7 +113,7 @@ bool isomem_inbound_take(int from, const struct isomem_inbound_op *op, bool repl
         return true;
     }
     if (op->kind == ISOMEM_INBOUND_PUT)
-        memcpy(inbound.staging.host + inbound.staged, packed, op->bytes);
+        memcpy(inbound.staging.host + inbound.staged + skew_of(op), packed, op->bytes);
     post(from, *op);
     return true;
 }

@@ -266,9 +266,12 @@ TEST_CASE(machines, a_pe_is_served_during_its_own_cuda_call) {
     need_machines();
     if (setting("SHMEMX_UCX_GPU") == "on")
         skip("UCX's own copies wait for it, and time out");
-    constexpr size_t bytes = 100001;
+    constexpr size_t start = 3, bytes = 100001;
     const Bytes sent = noise(bytes, 1);
-    const Buffer signal(Place::symmetric, 8), box(Place::symmetric, bytes);
+    Bytes whole(start + bytes + 8);
+    if (me == 0)
+        std::copy(sent.begin(), sent.end(), whole.begin() + start);
+    const Buffer signal(Place::symmetric, 8), box(Place::symmetric, whole.size());
     for (const bool fills_gpu : {false, true}) {
         signal.fill(0), box.fill(0);
         std::optional<Buffer> spare(std::in_place, Place::ordinary, 4 << 20);
@@ -279,15 +282,15 @@ TEST_CASE(machines, a_pe_is_served_during_its_own_cuda_call) {
         if (me == first_pe_remote_from_0()) {
             std::this_thread::sleep_for(std::chrono::milliseconds(100));
             Bytes back(bytes);
-            shmem_putmem_signal(box.at(), sent.data(), bytes, signal.at<uint64_t>(), 1, SHMEM_SIGNAL_SET, 0);
-            shmem_getmem(back.data(), box.at(), bytes, 0);
+            shmem_putmem_signal(box.at(start), sent.data(), bytes, signal.at<uint64_t>(), 1, SHMEM_SIGNAL_SET, 0);
+            shmem_getmem(back.data(), box.at(start), bytes, 0);
             EXPECT_BYTES(back, sent, "what the get brought back");
             shmem_signal_add(signal.at<uint64_t>(), 1, 0);
         }
         if (me == 0)
             spare.reset();
         settle();
-        EXPECT_BYTES(box.read(), me == 0 ? sent : Bytes(bytes), "the box");
+        EXPECT_BYTES(box.read(), whole, "the box");
     }
 }
 
