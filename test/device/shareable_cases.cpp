@@ -17,7 +17,7 @@
 namespace test::shareable {
 namespace {
 
-// No other mapping has the size of `room`. A call is long from 4 MiB on.
+// No other GPU memory has the size of `room`. A call is long from 4 MiB on.
 constexpr size_t whole_bytes = sized(24 << 20, (4 << 20) + 4096), room = sized(54 << 20, 10 << 20);
 enum Kind { allreduce, allgather, reduce_scatter, broadcast, alltoall };
 
@@ -74,12 +74,13 @@ void expect_staging([[maybe_unused]] bool wanted) {
 #ifdef ISOMEM_TEST_ON_SHIM
     std::ifstream maps("/proc/self/smaps");
     size_t size = 0, resident = 0, used = 0;
-    for (std::string line; std::getline(maps, line);) {
+    bool is_gpu = false; // a sanitizer's own mappings come in every size
+    for (std::string line, before; std::getline(maps, line); before = line) {
         std::istringstream fields(line.substr(line.find(':') + 1));
-        if (line.rfind("Size:", 0) == 0)
-            fields >> size;
+        if (line.rfind("Size:", 0) == 0 && fields >> size)
+            is_gpu = mentions(before, "simulated-gpu");
         else if (line.rfind("Rss:", 0) == 0 && fields >> resident)
-            used += size == room >> 10 && resident;
+            used += is_gpu && size == room >> 10 && resident;
     }
     EXPECT(wanted == (used == 1), "%zu mappings of shareable memory were used", used);
 #endif
