@@ -101,11 +101,11 @@ ISOMEM_DEVICE_COLD bool isomem_relay_word(const isomem_remote_queue &queue, cons
                                           uint32_t index, bool is_header, uint64_t word, const char *data,
                                           uint32_t bytes) {
     const isomem_warp_group warp;
-    isomem_remote_errand errand = {queue, team, "a message"};
-    if (warp.any(warp.rank() == 0 && !errand.claim()))
+    isomem_remote_transaction transaction = {queue, team, "a message"};
+    if (warp.any(warp.rank() == 0 && !transaction.claim()))
         return false;
-    errand.ticket = isomem_from_lane(errand.ticket, 0);
-    isomem_copy<isomem_to_peer>(warp, errand.slot()->data, data, bytes);
+    transaction.ticket = isomem_from_lane(transaction.ticket, 0);
+    isomem_copy<isomem_to_peer>(warp, transaction.slot()->data, data, bytes);
     warp.sync();
     const isomem_remote_request request = {ISOMEM_REMOTE_RING,
                                            is_header,
@@ -115,7 +115,7 @@ ISOMEM_DEVICE_COLD bool isomem_relay_word(const isomem_remote_queue &queue, cons
                                            bytes,
                                            (int64_t)word};
     if (warp.rank() == 0)
-        errand.submit(request);
+        transaction.submit(request);
     return true;
 }
 

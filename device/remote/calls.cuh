@@ -21,17 +21,17 @@ template <bool Copies = false, class Group>
 ISOMEM_DEVICE_COLD bool isomem_remote_collective(Group group, const char *call, const isomem_team_view &team,
                                                  const isomem_signature *signature = nullptr, void *dest = nullptr,
                                                  const void *source = nullptr) {
-    isomem_remote_errand storage = {isomem_state.queue, team, call}, &errand = isomem_in_memory(storage);
+    isomem_remote_transaction storage = {isomem_state.queue, team, call}, &transaction = isomem_in_memory(storage);
     group.sync();
     const bool posted =
-        group.rank() == 0 && isomem_post_step(errand, [&](isomem_remote_step &step) {
+        group.rank() == 0 && isomem_post_step(transaction, [&](isomem_remote_step &step) {
             step.signature =
                 Copies ? *signature : isomem_signature{ISOMEM_COLLECTIVE_STANDARD_BARRIER, 0, 0, 0, 0, 0, 0, 0, 0};
             step.part = ISOMEM_REMOTE_WHOLE, step.run = nullptr;
             step.arguments[0] = (uintptr_t)dest, step.arguments[1] = (uintptr_t)source;
-            step.call[isomem_copy_name(step.call, ISOMEM_CALL_NAME_BYTES, errand.call)] = 0;
+            step.call[isomem_copy_name(step.call, ISOMEM_CALL_NAME_BYTES, transaction.call)] = 0;
         });
-    return isomem_await_steps<Copies>(group, errand, posted);
+    return isomem_await_steps<Copies>(group, transaction, posted);
 }
 
 #endif

@@ -30,7 +30,7 @@ ISOMEM_DEVICE void isomem_report_remote(const isomem_team_view &team, int fault,
 }
 
 // One thread's request, from its ticket to its answer. A function that returns false has given up.
-struct isomem_remote_errand {
+struct isomem_remote_transaction {
     const isomem_remote_queue &queue;
     const isomem_team_view &team;
     const char *call;
@@ -77,19 +77,20 @@ ISOMEM_DEVICE uint64_t isomem_remote_word(const isomem_remote_queue &queue, cons
                                           const char *call, isomem_remote_request request, uint64_t value,
                                           uint64_t expected = 0) {
     struct {
-        isomem_remote_errand errand;
+        isomem_remote_transaction transaction;
         isomem_remote_request request;
         uint64_t value, expected;
     } storage = {{queue, world, call}, request, value, expected}, &kept = isomem_in_memory(storage);
-    isomem_remote_errand &errand = kept.errand;
-    if (!errand.claim())
+    isomem_remote_transaction &transaction = kept.transaction;
+    if (!transaction.claim())
         return 0;
-    isomem_store_relaxed_sys(&errand.slot()->data[0], kept.value);
-    isomem_store_relaxed_sys(&errand.slot()->data[1], kept.expected);
-    if (!errand.submit(kept.request) || kept.request.op == ISOMEM_REMOTE_PUT || kept.request.op == ISOMEM_REMOTE_UPDATE)
+    isomem_store_relaxed_sys(&transaction.slot()->data[0], kept.value);
+    isomem_store_relaxed_sys(&transaction.slot()->data[1], kept.expected);
+    if (!transaction.submit(kept.request) || kept.request.op == ISOMEM_REMOTE_PUT ||
+        kept.request.op == ISOMEM_REMOTE_UPDATE)
         return 0;
-    const uint64_t answer = isomem_load_relaxed_sys(&errand.slot()->data[0]);
-    errand.release();
+    const uint64_t answer = isomem_load_relaxed_sys(&transaction.slot()->data[0]);
+    transaction.release();
     return answer;
 }
 

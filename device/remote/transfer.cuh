@@ -20,7 +20,7 @@ struct isomem_remote_array {
 // It is meant to lie in memory, and the loops are simple, so that few registers do: the network is slower still.
 template <class Way>
 struct isomem_remote_transfer {
-    isomem_remote_errand errand;
+    isomem_remote_transaction transaction;
     isomem_remote_array array;
     uint32_t thread, threads;
     size_t first = 0;             // of the elements in the warp's slot
@@ -38,7 +38,7 @@ struct isomem_remote_transfer {
     // Calls copy(to, from) for the slot's elements from `index` on.
     template <class Copy>
     ISOMEM_DEVICE void at(uint32_t index, Copy copy) const {
-        char *packed = (char *)errand.slot()->data + (size_t)index * array.size,
+        char *packed = (char *)transaction.slot()->data + (size_t)index * array.size,
              *local = array.local + (ptrdiff_t)(first + index) * array.local_stride * array.size;
         copy(Way::PUTS ? packed : local, Way::PUTS ? local : packed);
     }
@@ -72,21 +72,21 @@ struct isomem_remote_transfer {
         for (first = (size_t)(thread / ISOMEM_WARP) * most(); first < array.count;
              first += (size_t)((threads + ISOMEM_WARP - 1) / ISOMEM_WARP) * most()) {
             count = (uint32_t)(array.count - first < most() ? array.count - first : most());
-            if (agree(lane() == 0 && !errand.claim()))
+            if (agree(lane() == 0 && !transaction.claim()))
                 return;
             if (lanes() > 1)
-                errand.ticket = isomem_from_first_lane(mask(), errand.ticket);
+                transaction.ticket = isomem_from_first_lane(mask(), transaction.ticket);
             if (Way::PUTS)
                 copy_slot();
             agree(false);
-            if (agree(lane() == 0 && !errand.submit(request())))
+            if (agree(lane() == 0 && !transaction.submit(request())))
                 return;
             if (Way::PUTS)
                 continue;
             copy_slot();
             agree(false);
             if (lane() == 0)
-                errand.release();
+                transaction.release();
         }
     }
 };

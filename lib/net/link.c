@@ -1,7 +1,7 @@
 #include "link.h"
 
 #include "bootstrap/vitals.h"
-#include "errands.h"
+#include "deferred.h"
 #include "net.h"
 #include "state.h"
 #include <stdio.h>
@@ -362,11 +362,11 @@ static bool do_deferred_work(struct isomem_net *net) {
     return any;
 }
 
-/* The new holder then finds the links as if the errands had been run in their turn. */
+/* The new holder then finds the links as if the deferred calls had been made in their turn. */
 static void catch_up(struct isomem_net *net) {
-    if (!atomic_load(&net->errands))
+    if (!atomic_load(&net->deferred_calls))
         return;
-    isomem_net_run_errands(net);
+    isomem_net_run_deferred(net);
     (void)do_deferred_work(net);
 }
 

@@ -3,7 +3,7 @@
  *
  * Each PE watches the PEs that it has talked to, and the next remote PE in the world's order. So some PE notices a
  * death or a cut link, with no need for a link between each two. */
-#include "errands.h"
+#include "deferred.h"
 #include "net.h"
 #include "requests.h"
 #include "state.h"
@@ -83,9 +83,7 @@ static void tell_of_death(struct isomem_net *net, const void *pe) {
     tell_machines(net, *(const int *)pe, ISOMEM_RUNNING, 0, "");
 }
 
-void isomem_net_report_death(struct isomem_net *net, int pe) {
-    isomem_net_send_errand(net, tell_of_death, &pe, sizeof pe);
-}
+void isomem_net_report_death(struct isomem_net *net, int pe) { isomem_net_defer(net, tell_of_death, &pe, sizeof pe); }
 
 void isomem_net_note_cut(struct isomem_net *net, int pe, const char *why) {
     const bool is_news = is_running(net, pe);

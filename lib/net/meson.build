@@ -1,5 +1,5 @@
 lib_sources += files(
-  'errands.c', 'link.c', 'liveness.c', 'one_sided.c', 'probe.c', 'progress.c', 'requests.c', 'send_receive.c',
+  'deferred.c', 'link.c', 'liveness.c', 'one_sided.c', 'probe.c', 'progress.c', 'requests.c', 'send_receive.c',
   'sockets.c', 'spares.c', 'start.c',
 )
 

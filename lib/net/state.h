@@ -29,8 +29,8 @@ struct isomem_net {
     bool eventful; /* something has ended that a thread may be waiting for */
     bool open;     /* as the process ends, other threads may outlive UCX */
 
-    /* errands.c */
-    struct isomem_errand *_Atomic errands;
+    /* deferred.c */
+    struct isomem_deferred_call *_Atomic deferred_calls;
 
     /* progress.c */
     pthread_t thread;

@@ -21,10 +21,11 @@ ISOMEM_KERNEL(isomem_kernel_remote_step, SHMEMX_MAX_THREADS, isomem_step_argumen
         for (uint32_t i = threadIdx.x; a.arrays[array] && i < a.length; i += blockDim.x)
             isomem_store_relaxed_sys((uint64_t *)a.copies + array * a.length + i, (uint64_t)a.arrays[array][i]);
     isomem_sync_block();
-    isomem_remote_errand errand = {a.queue, a.launch.team, a.step.call};
-    const bool posted = threadIdx.x == 0 && isomem_post_step(errand, [&](isomem_remote_step &step) { step = a.step; });
+    isomem_remote_transaction transaction = {a.queue, a.launch.team, a.step.call};
+    const bool posted =
+        threadIdx.x == 0 && isomem_post_step(transaction, [&](isomem_remote_step &step) { step = a.step; });
     if (a.step.part == ISOMEM_REMOTE_WHOLE)
-        isomem_await_steps<true>(isomem_block_group(), errand, posted);
+        isomem_await_steps<true>(isomem_block_group(), transaction, posted);
     if (threadIdx.x == 0)
         isomem_count_eager_block(a.launch);
 }

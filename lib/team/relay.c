@@ -3,7 +3,7 @@
 #include "control_area.h"
 #include "control_block.h"
 #include "layout.h"
-#include "net/errands.h"
+#include "net/deferred.h"
 #include "net/link.h"
 #include "net/net.h"
 #include "net/requests.h"
@@ -91,7 +91,7 @@ static void send_news(const struct isomem_team *team, uint8_t kind, int code, co
         if (machine == team->layout->my_machine)
             continue;
         news.pe = address(team, machine, &news.header);
-        isomem_net_send_errand(team->job->net, queue_news, &news, sizeof news);
+        isomem_net_defer(team->job->net, queue_news, &news, sizeof news);
     }
 }
 

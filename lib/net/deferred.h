@@ -7,8 +7,8 @@ struct isomem_net;
 
 /* Calls function(net, a copy of the argument) with the links locked: now if they are free, and otherwise in the thread
  * that locks them next, before its own work. */
-void isomem_net_send_errand(struct isomem_net *net, void (*function)(struct isomem_net *, const void *),
-                            const void *argument, size_t bytes);
+void isomem_net_defer(struct isomem_net *net, void (*function)(struct isomem_net *, const void *), const void *argument,
+                      size_t bytes);
 
 /* For the thread that has just taken the lock. They run in no particular order. */
-void isomem_net_run_errands(struct isomem_net *net);
+void isomem_net_run_deferred(struct isomem_net *net);
