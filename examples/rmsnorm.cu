@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(THREADS, 2) fused(Layer layer) {
         __pipeline_memcpy_async(&residual[i], &layer.residual[blockIdx.x * VECTORS + i], sizeof(Vector));
     }
     __pipeline_commit();
-    shmemx_grid_allreduce_rows(
+    shmemx_grid_allreduce_rows<THREADS>(
         &grid, layer.partial, TOKENS, HIDDEN, SHMEMX_BFLOAT16, SHMEMX_SUM,
         [&](size_t, uint32_t i, Vector value) { sum[i] = value; },
         [&](size_t token) {

@@ -17,6 +17,7 @@
 
 #include "shmemx.h"
 
+#include "device/in_kernel/buffer_checks.cuh"
 #include "device/in_kernel/rows.cuh"
 #include "device/in_kernel/whole.cuh"
 
@@ -34,7 +35,8 @@ static ISOMEM_DEVICE void shmemx_grid_end(shmemx_grid_t *grid) { isomem_grid_end
 //     the results from element i * value.count on. It must not synchronise threads.
 //   - The block synchronises, and row_done(row) runs in all its threads. The row of src may then be overwritten.
 // T is any type of the elements' size. The last block also checks the signatures, so a spare one saves a microsecond.
-template <class T, class Epilogue, class RowDone>
+// MaxThreads is the kernel's launch bound. With 512 or fewer the call takes more registers, and less time.
+template <int MaxThreads, class T, class Epilogue, class RowDone>
 ISOMEM_DEVICE bool shmemx_grid_allreduce_rows(shmemx_grid_t *grid, const T *src, size_t rows, size_t row_elems,
                                               shmemx_dtype_t dtype, shmemx_op_t op, Epilogue epilogue,
                                               RowDone row_done) {
@@ -51,9 +53,16 @@ ISOMEM_DEVICE bool shmemx_grid_allreduce_rows(shmemx_grid_t *grid, const T *src,
     auto typed = [&](size_t row, uint32_t i, isomem_vector value) {
         epilogue(row, i, isomem_bit_cast<shmemx_vector_t<T>>(value));
     };
-    return isomem_allreduce_rows(
-        *grid, name, (const isomem_vector *)src, rows, (uint32_t)(row_bytes / 16),
+    return isomem_allreduce_rows<(MaxThreads > 512)>(
+        *grid, name, (const isomem_vector *)src, (uint32_t)rows, (uint32_t)(row_bytes / 16),
         {ISOMEM_COLLECTIVE_ALLREDUCE_ROWS, 0, (uint8_t)dtype, (uint8_t)op, 0, 0, row_elems, rows, 0}, typed, row_done);
+}
+
+template <class T, class Epilogue, class RowDone>
+ISOMEM_DEVICE bool shmemx_grid_allreduce_rows(shmemx_grid_t *grid, const T *src, size_t rows, size_t row_elems,
+                                              shmemx_dtype_t dtype, shmemx_op_t op, Epilogue epilogue,
+                                              RowDone row_done) {
+    return shmemx_grid_allreduce_rows<1024>(grid, src, rows, row_elems, dtype, op, epilogue, row_done);
 }
 
 // The rest take the arguments of the calls in <shmemx.h>. Any thread may write their input just before, and read their
@@ -61,6 +70,7 @@ ISOMEM_DEVICE bool shmemx_grid_allreduce_rows(shmemx_grid_t *grid, const T *src,
 
 static ISOMEM_DEVICE bool shmemx_grid_allreduce(shmemx_grid_t *grid, void *dest, const void *src, size_t nelems,
                                                 shmemx_dtype_t dtype, shmemx_op_t op) {
+    isomem_forget(dest, src, nelems);
     const uint32_t size = isomem_element_bytes(dtype);
     return grid->team && isomem_check_reduction(__func__, dtype, op) && isomem_check_count(__func__, nelems, size) &&
            isomem_check_buffers(__func__, {(char *)dest, (const char *)src, nelems * size, nelems * size}, size, 0) &&
@@ -70,6 +80,7 @@ static ISOMEM_DEVICE bool shmemx_grid_allreduce(shmemx_grid_t *grid, void *dest,
 
 static ISOMEM_DEVICE bool shmemx_grid_reduce_scatter(shmemx_grid_t *grid, void *dest, const void *src,
                                                      size_t nelems_per_pe, shmemx_dtype_t dtype, shmemx_op_t op) {
+    isomem_forget(dest, src, nelems_per_pe);
     const uint32_t size = isomem_element_bytes(dtype);
     const uint64_t bytes = nelems_per_pe * size;
     return grid->team && isomem_check_reduction(__func__, dtype, op) &&
@@ -82,6 +93,7 @@ static ISOMEM_DEVICE bool shmemx_grid_reduce_scatter(shmemx_grid_t *grid, void *
 }
 
 static ISOMEM_DEVICE bool shmemx_grid_allgather(shmemx_grid_t *grid, void *dest, const void *src, size_t bytes_per_pe) {
+    isomem_forget(dest, src, bytes_per_pe);
     return grid->team && isomem_check_count(__func__, bytes_per_pe, grid->team->size) &&
            isomem_check_buffers(__func__,
                                 {(char *)dest, (const char *)src, bytes_per_pe * grid->team->size, bytes_per_pe}, 1,
@@ -96,22 +108,30 @@ static ISOMEM_DEVICE bool shmemx_grid_alltoallv(shmemx_grid_t *grid, void *dest,
                                                 const int64_t *send_counts, const int64_t *send_offsets,
                                                 size_t elem_bytes, const int64_t *dest_offsets = nullptr,
                                                 size_t src_capacity = 0) {
+    isomem_forget(dest, dest_capacity, recv_counts, recv_offsets, src, send_counts, send_offsets, elem_bytes,
+                  dest_offsets, src_capacity);
     isomem_exchange exchange = {};
     exchange.send_counts = send_counts, exchange.send_offsets = send_offsets, exchange.dest_offsets = dest_offsets;
     exchange.src = (const char *)src, exchange.dest = (char *)dest;
     exchange.elem_bytes = elem_bytes, exchange.src_capacity = src_capacity ? src_capacity : ~0ull;
     exchange.recv_counts = recv_counts, exchange.recv_offsets = recv_offsets;
-    return grid->team && isomem_check(elem_bytes, ISOMEM_FAULT_ELEMENT, __func__, "elem_bytes", 0, 0) &&
-           isomem_check_local(__func__, "send_counts", send_counts, sizeof *send_counts) &&
-           isomem_check_aligned(__func__, "recv_counts", recv_counts, sizeof *recv_counts) &&
-           isomem_check_aligned(__func__, "recv_offsets", recv_offsets, sizeof *recv_offsets) &&
-           isomem_check_aligned(__func__, "send_offsets", send_offsets, sizeof *send_offsets) &&
-           isomem_check_aligned(__func__, "dest_offsets", dest_offsets, sizeof *dest_offsets) &&
-           (!dest_capacity || isomem_check_local(__func__, "dest", dest, 1)) &&
-           isomem_check_count(__func__, dest_capacity, elem_bytes) &&
-           isomem_check_outputs(__func__, exchange, dest_capacity, grid->team->size) &&
-           isomem_grid_alltoallv(*grid, __func__, exchange, dest_capacity,
-                                 {ISOMEM_COLLECTIVE_ALLTOALLV, 0, 0, 0, 0, 0, elem_bytes, 0, 0});
+    if (!grid->team)
+        return false;
+    // With so many arguments, there are no registers for a report at each check.
+    isomem_complaint complaint = {}, *to = &isomem_in_memory(complaint);
+    if (isomem_check(elem_bytes, ISOMEM_FAULT_ELEMENT, to, "elem_bytes", 0, 0) &&
+        isomem_check_local(to, "send_counts", send_counts, sizeof *send_counts) &&
+        isomem_check_aligned(to, "recv_counts", recv_counts, sizeof *recv_counts) &&
+        isomem_check_aligned(to, "recv_offsets", recv_offsets, sizeof *recv_offsets) &&
+        isomem_check_aligned(to, "send_offsets", send_offsets, sizeof *send_offsets) &&
+        isomem_check_aligned(to, "dest_offsets", dest_offsets, sizeof *dest_offsets) &&
+        (!dest_capacity || isomem_check_local(to, "dest", dest, 1)) &&
+        isomem_check_count(to, dest_capacity, elem_bytes) &&
+        isomem_check_outputs(to, isomem_afresh(exchange), dest_capacity, grid->team->size))
+        return isomem_grid_alltoallv(*grid, __func__, exchange, dest_capacity,
+                                     {ISOMEM_COLLECTIVE_ALLTOALLV, 0, 0, 0, 0, 0, elem_bytes, 0, 0});
+    return isomem_check(false, complaint.fault, __func__, complaint.argument, complaint.first, complaint.second,
+                        complaint.third);
 }
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "shmemx_collectives.cuh"
 
-#include "device/gemm/block_reduction.cuh"
+#include "device/in_kernel/tiles.cuh"
 
 enum { SHMEMX_TILE_ROWS = ISOMEM_TILE_ROWS, SHMEMX_TILE_COLUMNS = ISOMEM_TILE_COLUMNS };
 
@@ -21,6 +21,7 @@ ISOMEM_DEVICE bool shmemx_grid_allreduce_tiles(shmemx_grid_t *grid, T *c, size_t
                                                shmemx_dtype_t dtype, Make make, Read read) {
     static_assert(sizeof(T) == 2, "the elements are fp16 or bf16");
     const char *name = "shmemx_grid_allreduce_tiles";
+    isomem_forget(c, m, n, ldc);
     const auto at_most = [&](const char *argument, uint64_t value, uint64_t most) {
         return isomem_check(value <= most, ISOMEM_FAULT_RANGE, name, argument, value, most);
     };
@@ -36,26 +37,35 @@ ISOMEM_DEVICE bool shmemx_grid_allreduce_tiles(shmemx_grid_t *grid, T *c, size_t
         (uint16_t *)c, ldc, (uint32_t)m, (uint32_t)n, (uint8_t)dtype, symmetric, ISOMEM_BLOCK_SLOTS, 0, 0};
     const uint32_t blocks = isomem_blocks_with_scratch(grid->team, &out, gridDim.x);
     const isomem_tile_order order = isomem_order_tiles(out.m, out.n, 1, blocks);
-    const isomem_signature signature = {ISOMEM_COLLECTIVE_GEMM_ALLREDUCE,
-                                        0,
-                                        out.dtype,
-                                        0,
-                                        0,
-                                        0,
-                                        m << 32 | n,
-                                        ldc,
-                                        symmetric ? isomem_offset_in_heap(c) : ISOMEM_NOT_SYMMETRIC};
-    return isomem_grid_call(*grid, name, signature, [&](shmemx_collective_t &call, auto begin) {
-        if (!isomem_meet_peers(call, blockIdx.x == 0, begin) || blockIdx.x >= blocks)
-            return;
-        isomem_reduce_tiles(
-            {call, out, order, blocks},
-            [&](isomem_tile tile) {
-                make((size_t)tile.row, (size_t)tile.column);
-                isomem_sync_block();
-            },
-            [&](isomem_tile, uint32_t i, uint32_t j) { return isomem_bit_cast<isomem_vector>(read((int)i, (int)j)); });
-    });
+    isomem_signature signature = {ISOMEM_COLLECTIVE_GEMM_ALLREDUCE,
+                                  0,
+                                  out.dtype,
+                                  0,
+                                  0,
+                                  0,
+                                  m << 32 | n,
+                                  ldc,
+                                  symmetric ? isomem_offset_in_heap(c) : ISOMEM_NOT_SYMMETRIC};
+    isomem_tiles_job job = {{*grid->team, signature, grid->count, 0}, out, order, blocks};
+    isomem_grid_calls<> calls(*grid, name, signature);
+    if (!calls.open())
+        return false;
+    calls.meet();
+    if (calls.all_well() && blockIdx.x < isomem_afresh(job).blocks) {
+        calls.run([&](shmemx_collective_t &call) ISOMEM_IN_LINE {
+            isomem_reduce_tiles([&] { return isomem_afresh(job).reduction(); },
+                                [&](isomem_tile tile) {
+                                    make((size_t)tile.row, (size_t)tile.column);
+                                    isomem_sync_block();
+                                },
+                                [&](isomem_tile, uint32_t i, uint32_t j) {
+                                    return isomem_bit_cast<isomem_vector>(read((int)i, (int)j));
+                                });
+            call.fault = isomem_afresh(job).call.fault;
+        });
+    }
+    calls.all_well();
+    return calls.close();
 }
 
 #endif

@@ -9,11 +9,7 @@
 // One direction of the bulk transfers, with a leg for each rank. Its tiles are numbered right through the legs, so
 // uneven loads spread over all warps.
 struct isomem_legs {
-    struct {
-        char *to;
-        const char *from;
-        uint64_t bytes;
-    } at[SHMEMX_MAX_RANKS];
+    isomem_leg at[SHMEMX_MAX_RANKS];
 };
 
 struct isomem_exchange_memory {
@@ -93,24 +89,33 @@ ISOMEM_DEVICE void isomem_exchange_through_inboxes(shmemx_collective_t &call, co
     channel.close(team);
 }
 
-// Every thread of the call. Where dest is not symmetric, block b takes the b-th slice of every pair's data, on both
-// PEs.
-ISOMEM_DEVICE void isomem_exchange_in_bulk(shmemx_collective_t &call, const isomem_table &table,
-                                           isomem_exchange_memory &memory) {
+// Where dest is not symmetric, block b takes the b-th slice of every pair's data, on both PEs.
+struct isomem_inbox_slices {
+    uint32_t mine, count;
+    uint32_t grains; // of all of them, for one sender
+
+    ISOMEM_DEVICE uint32_t bytes() const { return grains / count * ISOMEM_INBOX_GRAIN; }
+};
+
+ISOMEM_DEVICE isomem_inbox_slices isomem_slice_inboxes(const isomem_exchange &exchange) {
+    const bool staged = exchange.inbox_bytes;
+    const uint32_t grains = exchange.inbox_bytes / ISOMEM_INBOX_GRAIN;
+    return {staged ? blockIdx.x : 0, !staged ? 1 : grains < gridDim.x ? grains : gridDim.x, grains};
+}
+
+// Every thread of a block that has a slice.
+ISOMEM_DEVICE void isomem_lay_out_legs(const isomem_table &table, isomem_exchange_memory &memory,
+                                       isomem_inbox_slices slices) {
     constexpr uint32_t grain = ISOMEM_INBOX_GRAIN;
-    const shmemx_team_view_t &team = call.team;
+    const shmemx_team_view_t &team = table.call.team;
     const isomem_exchange &exchange = table.exchange;
     const bool staged = exchange.inbox_bytes;
-    const uint32_t grains = exchange.inbox_bytes / grain, slice = staged ? blockIdx.x : 0;
-    const uint32_t slices = !staged ? 1 : grains < gridDim.x ? grains : gridDim.x;
-    if (slice >= slices)
-        return;
     struct span {
         uint64_t start, bytes;
     };
     const auto span_of = [&](int from, int to) {
         const uint64_t bytes = table.bytes(from, to) > exchange.packet_bytes ? table.bytes(from, to) : 0;
-        const uint64_t each = staged ? (bytes / grain / slices + 1) * grain : bytes, start = slice * each;
+        const uint64_t each = staged ? (bytes / grain / slices.count + 1) * grain : bytes, start = slices.mine * each;
         return start >= bytes ? span{0, 0} : span{start, bytes - start < each ? bytes - start : each};
     };
     const auto place = [&](int from, int to, span part) {
@@ -134,13 +139,27 @@ ISOMEM_DEVICE void isomem_exchange_in_bulk(shmemx_collective_t &call, const isom
         }
     }
     shmemx_block_t().sync();
+}
 
-    if (staged) {
-        uint64_t longest = 0;
-        for (int rank = 0; rank < team.size; rank++)
-            longest = memory.longest[rank] > longest ? memory.longest[rank] : longest;
-        return isomem_exchange_through_inboxes(call, memory, {{}, slice, slices}, grains / slices * grain, longest);
-    }
+// Of any pair, in this block's slice.
+ISOMEM_DEVICE uint64_t isomem_longest_leg(const isomem_exchange_memory &memory, int npes) {
+    uint64_t longest = 0;
+    for (int rank = 0; rank < npes; rank++)
+        longest = memory.longest[rank] > longest ? memory.longest[rank] : longest;
+    return longest;
+}
+
+// Every thread of the call.
+ISOMEM_DEVICE void isomem_exchange_in_bulk(shmemx_collective_t &call, const isomem_table &table,
+                                           isomem_exchange_memory &memory) {
+    const shmemx_team_view_t &team = call.team;
+    const isomem_inbox_slices slices = isomem_slice_inboxes(table.exchange);
+    if (slices.mine >= slices.count)
+        return;
+    isomem_lay_out_legs(table, memory, slices);
+    if (table.exchange.inbox_bytes)
+        return isomem_exchange_through_inboxes(call, memory, {{}, slices.mine, slices.count}, slices.bytes(),
+                                               isomem_longest_leg(memory, team.size));
     const shmemx_warps_t warps = shmemx_warps_of(blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x);
     isomem_copy_legs<shmemx_to_peer_t, true>(
         team, memory.out, 0, ~0ull, warps,

@@ -17,6 +17,12 @@ struct isomem_route {
     const char *from;
 };
 
+struct isomem_leg {
+    char *to;
+    const char *from;
+    uint64_t bytes;
+};
+
 // A group copies `bytes` along each route(part).
 template <class Way, bool Streams = false, class Group, class Route>
 ISOMEM_DEVICE void isomem_copy_parts(Group group, int parts, uint32_t bytes, Route route) {

@@ -5,37 +5,39 @@
 
 #include "tile_reduction.cuh"
 
-// Every thread of a block of whole warps, after isomem_meet_peers. The output has ISOMEM_BLOCK_SLOTS slots.
-// After make(tile), chunk_at(tile, row, column) gives each of the tile's chunks that starts within c.
-template <class Make, class Chunks>
-ISOMEM_DEVICE void isomem_reduce_tiles(isomem_tile_reduction reduction, Make make, Chunks chunk_at) {
+// Every thread of a block of one dimension and whole warps, after isomem_meet_peers. The output has ISOMEM_BLOCK_SLOTS
+// slots. reduction() gives the isomem_tile_reduction at each use, so that a caller short of registers can keep it in
+// memory. After make(tile), chunk_at(tile, row, column) gives each of the tile's chunks that starts within c.
+template <class Reduction, class Make, class Chunks>
+ISOMEM_DEVICE void isomem_reduce_tiles(Reduction reduction, Make make, Chunks chunk_at) {
     const isomem_block_group block;
-    const isomem_row_worker worker = {(uint32_t)block.rank() / ISOMEM_WARP, (uint32_t)block.size() / ISOMEM_WARP};
-    const uint32_t lane = (uint32_t)block.rank() % ISOMEM_WARP, column = lane * ISOMEM_CHUNK;
-    const uint32_t tiles = isomem_tile_count(reduction.order);
+    const uint32_t thread = isomem_unforeseen(threadIdx.x); // so that it is not held beyond this function
+    const isomem_row_worker worker = {thread / ISOMEM_WARP, blockDim.x / ISOMEM_WARP};
+    const uint32_t lane = thread % ISOMEM_WARP, column = lane * ISOMEM_CHUNK;
+    const uint32_t tiles = isomem_tile_count(reduction().order);
     uint32_t sent = ISOMEM_NO_TILE, summed = ISOMEM_NO_TILE;
     ISOMEM_NO_UNROLL
     for (uint32_t index = blockIdx.x; index < tiles || sent != ISOMEM_NO_TILE || summed != ISOMEM_NO_TILE;
-         index += reduction.blocks) {
+         index += reduction().blocks) {
         if (index < tiles) {
-            const isomem_tile tile = isomem_tile_at(reduction.order, index);
-            const uint32_t rows = isomem_rows_of(reduction.out, tile), share = reduction.share_of(tile);
+            const isomem_tile tile = isomem_tile_at(reduction().order, index);
+            const uint32_t rows = isomem_rows_of(reduction().out, tile), share = reduction().share_of(tile);
             make(tile);
-            if (reduction.await_room(index) && tile.column + column < reduction.out.n)
+            if (reduction().await_room(index) && tile.column + column < reduction().out.n)
                 for (uint32_t row = worker.warp; row < rows; row += worker.warps)
-                    isomem_store_weak(reduction.rows_for(index, (int)(row / share)) +
+                    isomem_store_weak(reduction().rows_for(index, (int)(row / share)) +
                                           (row % share * ISOMEM_ROW_VECTORS + isomem_swizzled(row, lane)),
                                       chunk_at(tile, row, column));
-            if (shmemx_all_well(reduction.call, block) && worker.warp == 0)
-                reduction.announce_sent(index);
+            if (shmemx_all_well(reduction().call, block) && worker.warp == 0)
+                reduction().announce_sent(index);
         }
-        reduction.fetch<1>(summed, worker);
+        reduction().template fetch<1>(summed, worker);
         if (sent != ISOMEM_NO_TILE)
-            reduction.sum<1>(sent, worker);
-        if (shmemx_all_well(reduction.call, block) && worker.warp == 0) {
+            reduction().template sum<1>(sent, worker);
+        if (shmemx_all_well(reduction().call, block) && worker.warp == 0) {
             if (sent != ISOMEM_NO_TILE)
-                reduction.announce_summed(sent);
-            reduction.close(summed);
+                reduction().announce_summed(sent);
+            reduction().close(summed);
         }
         summed = sent, sent = index < tiles ? index : ISOMEM_NO_TILE;
     }

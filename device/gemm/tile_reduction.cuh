@@ -116,7 +116,7 @@ struct isomem_tile_reduction {
     }
 
   private:
-    static ISOMEM_DEVICE uint32_t lane() { return (uint32_t)isomem_block_group().rank() % ISOMEM_WARP; }
+    static ISOMEM_DEVICE uint32_t lane() { return threadIdx.x % ISOMEM_WARP; }
     ISOMEM_DEVICE uint32_t slots() const { return out.slots * blocks; }
     ISOMEM_DEVICE uint32_t lap(uint32_t index) const { return index / slots() + 1; }
     ISOMEM_DEVICE uint32_t *sent(uint32_t index) const { return call.team.header->steps[index % slots()]; }
@@ -157,7 +157,7 @@ struct isomem_tile_reduction {
                 isomem_sleep_ns(POLL_NS);
         });
         isomem_report_fault(call);
-        return shmemx_all_well(call, isomem_warp_group());
+        return shmemx_all_well(call, shmemx_warp_t());
     }
 
     struct owned_rows {

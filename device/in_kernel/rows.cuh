@@ -2,54 +2,47 @@
 #ifndef ISOMEM_DEVICE_IN_KERNEL_ROWS_CUH
 #define ISOMEM_DEVICE_IN_KERNEL_ROWS_CUH
 
-#include "../collectives/allreduce_packets.cuh"
 #include "../plan/choice.h"
-#include "../protocol/buffer.cuh"
+#include "phases.cuh"
 #include "session.cuh"
-#include "short_row.cuh"
 
-// Stands in for a dest, and drops the columns that only round a slice up.
-template <class Epilogue>
-struct isomem_row_sink {
-    Epilogue &epilogue;
-    size_t row;
-    uint32_t vectors;
+// A source of phases.cuh. In two hops each rank has a slice of the row, and the last ones may be short.
+struct isomem_row {
+    static constexpr bool MAY_BE_RAGGED = false;
+    const shmemx_b128_t *base;
+    uint32_t vectors, stride; // 0 in one hop
 
-    ISOMEM_DEVICE void store(uint64_t i, isomem_vector value) const {
-        if (i < vectors)
-            epilogue(row, (uint32_t)i, value);
+    // One past the row's end takes the first vector, and its sum is dropped.
+    ISOMEM_DEVICE const shmemx_b128_t *address(int rank, uint32_t column) const {
+        const uint32_t i = rank * stride + column;
+        return base + (i < vectors ? i : 0);
     }
+    ISOMEM_DEVICE auto addresses(int rank, uint32_t column) const {
+        return [this, rank, column](int k) { return address(rank + k, column); };
+    }
+    ISOMEM_DEVICE shmemx_b128_t load(int rank, uint32_t column) const { return shmemx_load(address(rank, column)); }
 };
 
-// `place` is the row's first in the packet area, and `columns` how many it takes.
-template <int Width, class Sink>
-ISOMEM_DEVICE void isomem_allreduce_row(shmemx_collective_t &call, isomem_reduction how, bool two_hops, uint32_t place,
-                                        uint32_t columns, const isomem_vector *src, Sink sink) {
-    if constexpr (Width == SHMEMX_ANY_WIDTH) {
-        const shmemx_worker_t worker = {threadIdx.x, blockDim.x, isomem_place_of(call.team, place + threadIdx.x)};
-        const uint64_t bytes = 16ull * sink.vectors;
-        const shmemx_wire_t wire = {call};
-        if (two_hops)
-            isomem_allreduce_twoshot_packets(wire, worker, how, columns, shmemx_buffer_t<>(src, bytes), sink, [] {});
-        else
-            isomem_allreduce_oneshot(wire, worker, how, columns, shmemx_buffer_t<>(src, bytes), sink, [] {});
-    } else {
-        const isomem_row_wire<Width> wire = {call, place, isomem_view_in_registers<Width>(call.team)};
-        if (two_hops)
-            isomem_short_row_twoshot(wire, how, src, columns, sink);
-        else
-            isomem_short_row_oneshot(wire, how, src, sink);
-    }
+// Returns the thread's fault.
+template <int Width, bool Light, class Store>
+ISOMEM_DEVICE int isomem_allreduce_row(isomem_operation how, const isomem_packet_job<isomem_row> &job, int fault,
+                                       Store store) {
+    isomem_phases<Width, isomem_row, Light> phases = {job, fault};
+    return phases.allreduce(how, Width != 2 && job.src.stride, [&] {
+        return [&](int rank, uint32_t column, shmemx_b128_t value, bool) {
+            if (const uint32_t i = rank * phases.src.stride + column; i < phases.src.vectors)
+                store(i, value);
+        };
+    });
 }
 
-template <class Epilogue, class RowDone>
-ISOMEM_DEVICE bool isomem_allreduce_rows(shmemx_grid_t &grid, const char *name, const isomem_vector *src, size_t rows,
+// Unless it is Light, it needs up to 128 registers.
+template <bool Light, class Epilogue, class RowDone>
+ISOMEM_DEVICE bool isomem_allreduce_rows(shmemx_grid_t &grid, const char *name, const isomem_vector *src, uint32_t rows,
                                          uint32_t vectors, isomem_signature signature, Epilogue &epilogue,
                                          RowDone &row_done) {
     const isomem_team_view &team = *grid.team;
-    const isomem_reduction how =
-        isomem_describe_reduction((shmemx_dtype_t)signature.dtype, (shmemx_op_t)signature.op, false, team.size);
-    const int width = how.shortcut == ISOMEM_NO_SHORTCUT ? SHMEMX_ANY_WIDTH : shmemx_team_width(team.size);
+    const isomem_operation how = {(shmemx_dtype_t)signature.dtype, (shmemx_op_t)signature.op};
     signature.algorithm = (uint8_t)isomem_choose_hops(&team.limits, 16ull * rows * vectors);
     const bool two_hops = signature.algorithm == SHMEMX_ALGORITHM_TWOSHOT_LAMPORT;
     const uint32_t columns = two_hops ? (vectors + team.size - 1) / team.size : vectors;
@@ -57,36 +50,54 @@ ISOMEM_DEVICE bool isomem_allreduce_rows(shmemx_grid_t &grid, const char *name, 
     if (!isomem_check(columns <= places, ISOMEM_FAULT_RANGE, name, "row bytes", 16ull * vectors,
                       16ull * places * (two_hops ? team.size : 1)))
         return false;
-    // Rows that do not fit the packet area together go in further calls.
-    const size_t batch = rows * columns <= places ? rows : places / columns;
-    size_t first = 0, row = blockIdx.x;
-    do {
-        const size_t end = rows - first < batch ? rows : first + batch;
-        const bool good = isomem_grid_call(grid, name, signature, [&](shmemx_collective_t &call, auto) {
-            isomem_grid_sign(call);
-            for (; row < end; row += gridDim.x) {
-                const isomem_row_sink<Epilogue> sink = {epilogue, row, vectors};
-                const uint32_t place = (uint32_t)(row - first) * columns;
-                const isomem_vector *from = src + row * vectors;
-                if (width == 2)
-                    isomem_allreduce_row<2>(call, how, false, place, columns, from, sink);
-                else if (width == 4)
-                    isomem_allreduce_row<4>(call, how, two_hops, place, columns, from, sink);
-                else if (width == 8)
-                    isomem_allreduce_row<8>(call, how, two_hops, place, columns, from, sink);
-                else
-                    isomem_allreduce_row<SHMEMX_ANY_WIDTH>(call, how, two_hops, place, columns, from, sink);
-                isomem_report_fault(call);
-                if (!shmemx_all_well(call, isomem_block_group()))
-                    return;
-                row_done(row);
-            }
-        });
-        if (!good)
-            return false;
-        first = end;
-    } while (first < rows);
-    return true;
+    // Rows that do not fit the packet area together go in further calls, `batch` in each.
+    struct alignas(16) {
+        const shmemx_b128_t *src;
+        uint32_t vectors, rows, row, start, batch, stride;
+    } at = {src,
+            vectors,
+            rows,
+            blockIdx.x,
+            0,
+            (uint64_t)rows * columns <= places ? rows : places / columns,
+            two_hops ? columns : 0};
+    if (Light)
+        isomem_in_memory(at);
+    isomem_grid_calls<Light> calls(grid, name, signature);
+    const auto has_row = [&] { return at.row - at.start < at.batch && at.row < at.rows; };
+    const auto reduce_row = [&](shmemx_collective_t &call) ISOMEM_IN_LINE {
+        const uint32_t each = at.stride ? at.stride : at.vectors;
+        const isomem_packet_job<isomem_row> job = {
+            isomem_packet_range_of(call, (at.row - at.start) * each, each, threadIdx.x, blockDim.x),
+            {at.src + (size_t)at.row * at.vectors, at.vectors, at.stride}};
+        const auto store = [&](uint32_t i, shmemx_b128_t value) { epilogue(at.row, i, value); };
+        const int width = how.op == SHMEMX_SUM && shmemx_has_shortcut(how.among(1)) ? shmemx_team_width(job.range.size)
+                                                                                    : SHMEMX_ANY_WIDTH;
+        if (width == 2)
+            call.fault = isomem_allreduce_row<2, Light>(how, job, call.fault, store);
+        else if (width == 4)
+            call.fault = isomem_allreduce_row<4, Light>(how, job, call.fault, store);
+        else if (width == 8 && !Light)
+            call.fault = isomem_allreduce_row<8, false>(how, job, call.fault, store);
+        else
+            call.fault = isomem_allreduce_row<SHMEMX_ANY_WIDTH, Light>(how, job, call.fault, store);
+    };
+    while (calls.open()) {
+        calls.sign();
+        do {
+            if (has_row())
+                calls.run(reduce_row);
+            if (!calls.all_well() || !has_row())
+                break;
+            row_done((size_t)at.row);
+            at.row += gridDim.x;
+        } while (has_row());
+        at.start += at.batch;
+        if (!calls.close() || at.start >= at.rows)
+            break;
+    }
+    isomem_sync_block(); // what follows may use the work of the last row_done
+    return !grid.fault;
 }
 
 #endif

@@ -5,13 +5,14 @@
 #include "../base/check.cuh"
 #include "../base/types.h"
 #include "../protocol/call.cuh"
+#include "registers.cuh"
 
 // Each thread has its own. The fields are not for users.
 struct shmemx_grid_t {
     const isomem_team_view *team; // null if it could not begin
     uint64_t count;               // of the next call, as in the team's counters
     uint32_t calls;
-    int fault;
+    int fault;    // during a call, as in shmemx_collective_t
     bool settled; // every block has been through a barrier since the last call
 };
 
@@ -35,70 +36,120 @@ ISOMEM_DEVICE shmemx_grid_t isomem_grid_begin(const char *name, shmem_team_t han
     return {team, state.low >> ISOMEM_CALL_SHIFT << ISOMEM_CALL_SHIFT, 0, 0, true};
 }
 
-ISOMEM_DEVICE_COLD void isomem_report_grid_wait(const isomem_team_view &team, int fault, const char *name) {
-    if (!isomem_claim_report(team))
-        return;
-    team.page->report.wait = ISOMEM_WAIT_GRID;
-    isomem_post_report(team, fault, name);
-}
-
-// A barrier among this PE's blocks. Its fences are at system scope, since a signature may follow and vouch for what
-// the blocks have written.
-ISOMEM_DEVICE bool isomem_grid_settle(shmemx_grid_t &grid, const char *name) {
-    isomem_sync_block();
-    int fault = grid.fault;
-    if (threadIdx.x == 0 && !fault) {
-        const isomem_team_view &team = *grid.team;
-        const uint32_t passed = isomem_load_relaxed_sys(&team.counters->passed);
-        isomem_fence_sys();
-        if (isomem_count_relaxed_gpu(&team.counters->settling, gridDim.x - 1) == gridDim.x - 1) {
-            isomem_fence_gpu();
-            isomem_store_relaxed_sys(&team.counters->passed, passed + 1);
-        }
-        for (isomem_deadline deadline = {}; !fault && isomem_load_relaxed_sys(&team.counters->passed) == passed;)
-            fault = isomem_wait_fault(team, deadline);
-        if (fault)
-            isomem_report_grid_wait(team, fault, name);
-        isomem_fence_sys();
+// One thread of each block. Its fences are at system scope, since a signature may follow and vouch for what the blocks
+// have written.
+ISOMEM_DEVICE_COLD int isomem_meet_blocks(const isomem_team_view &team, const char *name) {
+    int fault = ISOMEM_FAULT_NONE;
+    isomem_team_counters *counters = team.counters;
+    const uint32_t passed = isomem_load_relaxed_sys(&counters->passed);
+    isomem_fence_sys();
+    if (isomem_count_relaxed_gpu(&counters->settling, gridDim.x - 1) == gridDim.x - 1) {
+        isomem_fence_gpu();
+        isomem_store_relaxed_sys(&counters->passed, passed + 1);
     }
-    grid.settled = true;
-    grid.fault = isomem_sync_block_any(fault) ? ISOMEM_FAULT_NEIGHBOUR : 0;
-    return !grid.fault;
-}
-
-// Runs body(call, begin) as the team's next call. A kernel boundary is what separates two calls elsewhere; here it is
-// the barrier.
-template <class Body>
-ISOMEM_DEVICE bool isomem_grid_call(shmemx_grid_t &grid, const char *name, isomem_signature signature, Body body) {
-    if (grid.fault || (!grid.settled && !isomem_grid_settle(grid, name)))
-        return false;
-    signature.algorithm |= ISOMEM_SIGNATURE_IN_KERNEL;
-    signature.blocks = (uint16_t)gridDim.x, signature.threads = (uint16_t)blockDim.x;
-    shmemx_collective_t call = {*grid.team, signature, grid.count, 0};
-    // A team that has failed must send nothing more.
-    const uint64_t failure = isomem_load_cached((const isomem_vector *)&call.team.counters->calls).high;
-    call.fault = (int)failure;
-    body(call, [] {});
-    isomem_report_fault(call);
-    shmemx_all_well(call, isomem_block_group());
-    grid.count += 1u << ISOMEM_CALL_SHIFT, grid.calls++;
-    grid.fault = call.fault, grid.settled = false;
-    return !grid.fault;
-}
-
-// For a packet algorithm. The grid's last warp moves its data afterwards, so that it cannot wait for data that a PE
-// in another call never sends.
-ISOMEM_DEVICE void isomem_grid_sign(shmemx_collective_t &call) {
-    if (blockIdx.x == gridDim.x - 1 && threadIdx.x >= blockDim.x - ISOMEM_WARP) {
-        isomem_post_signature(call, (int)(threadIdx.x % ISOMEM_WARP), [] {});
-        isomem_check_signatures<false>(call, (int)(threadIdx.x % ISOMEM_WARP));
-        isomem_report_fault(call);
-        shmemx_all_well(call, isomem_warp_group());
+    for (isomem_deadline deadline = {}; !fault && isomem_load_relaxed_sys(&counters->passed) == passed;)
+        fault = isomem_wait_fault<true>(team, deadline);
+    if (fault && isomem_claim_report(team)) {
+        team.page->report.wait = ISOMEM_WAIT_GRID;
+        isomem_post_report_in_line(team, fault, name);
     }
+    isomem_fence_sys();
+    return fault;
 }
+
+// The calls that one function of the program's makes, each between open and close. If they are Light, the grid lies in
+// memory from here on.
+template <bool Light = true>
+struct isomem_grid_calls {
+    shmemx_grid_t &grid;
+    const char *name;
+    const isomem_signature &signature;
+
+    ISOMEM_DEVICE isomem_grid_calls(shmemx_grid_t &of, const char *function, isomem_signature &what)
+        : grid(of), name(function), signature(what) {
+        if (Light)
+            isomem_in_memory(grid);
+        what.algorithm |= ISOMEM_SIGNATURE_IN_KERNEL;
+        what.blocks = (uint16_t)isomem_unforeseen(gridDim.x), what.threads = (uint16_t)isomem_unforeseen(blockDim.x);
+    }
+
+    ISOMEM_DEVICE shmemx_collective_t call() const {
+        return {*grid.team, Light ? isomem_afresh(signature) : signature, grid.count, grid.fault};
+    }
+
+    // Runs function(call), and keeps its fault.
+    template <class Function>
+    ISOMEM_DEVICE void run(Function function) {
+        shmemx_collective_t now = call();
+        function(now);
+        grid.fault = now.fault;
+    }
+
+    // A barrier among this PE's blocks.
+    ISOMEM_DEVICE bool settle() {
+        isomem_sync_block();
+        if (isomem_grid_block().rank() == 0 && !grid.fault)
+            run([&](shmemx_collective_t &call) { call.fault = isomem_meet_blocks(call.team, name); });
+        grid.settled = true;
+        grid.fault = isomem_sync_block_any(grid.fault) ? ISOMEM_FAULT_NEIGHBOUR : 0;
+        return !grid.fault;
+    }
+
+    // A kernel boundary is what separates two calls elsewhere; here it is the barrier.
+    ISOMEM_DEVICE bool open() {
+        if (grid.fault || (!grid.settled && !settle()))
+            return false;
+        // A team that has failed must send nothing more.
+        grid.fault = (int)isomem_load_cached((const isomem_vector *)&grid.team->counters->calls).high;
+        grid.settled = false;
+        return true;
+    }
+
+    // For a packet algorithm. The grid's last warp moves its data afterwards, so that it cannot wait for data that a PE
+    // in another call never sends.
+    ISOMEM_DEVICE void sign() {
+        if (blockIdx.x != gridDim.x - 1 || isomem_unforeseen(threadIdx.x) < blockDim.x - ISOMEM_WARP)
+            return;
+        run([](shmemx_collective_t &call) ISOMEM_IN_LINE {
+            const int lane = (int)(isomem_unforeseen(threadIdx.x) % ISOMEM_WARP);
+            isomem_post_signature(call, lane, [] {});
+            isomem_check_signatures<false>(call, lane);
+            isomem_report_fault<Light>(call);
+            shmemx_all_well(call, shmemx_warp_t());
+        });
+    }
+
+    // For any other. Once all_well has followed, the block may touch the peers' buffers and bulk scratch. A fault is
+    // reported at once, since after a mismatch the other warps may wait for data that never comes.
+    ISOMEM_DEVICE void meet() {
+        if (isomem_grid_block().rank() >= ISOMEM_WARP)
+            return;
+        run([](shmemx_collective_t &call) ISOMEM_IN_LINE {
+            const int lane = isomem_grid_block().rank();
+            if (blockIdx.x == 0)
+                isomem_post_signature(call, lane, [] {});
+            isomem_check_signatures<true>(call, lane);
+            isomem_report_fault<Light>(call);
+        });
+    }
+
+    // Synchronises the block, once any fault of its threads has been reported.
+    ISOMEM_DEVICE bool all_well() {
+        if (__builtin_expect(grid.fault, 0))
+            run([](shmemx_collective_t &call) ISOMEM_IN_LINE { isomem_report_fault<Light>(call); });
+        grid.fault = isomem_sync_block_any(grid.fault) ? ISOMEM_FAULT_NEIGHBOUR : 0;
+        return !grid.fault;
+    }
+
+    // After all_well.
+    ISOMEM_DEVICE bool close() {
+        grid.count += 1u << ISOMEM_CALL_SHIFT, grid.calls++;
+        return !grid.fault;
+    }
+};
 
 ISOMEM_DEVICE void isomem_grid_end(shmemx_grid_t &grid) {
-    // Each call ends by synchronising the block, and a second one follows a barrier; so no block has yet to begin.
+    // Each call synchronises the block, and a second one follows a barrier; so no block has yet to begin.
     if (grid.calls && threadIdx.x == 0)
         isomem_add_relaxed_gpu(&grid.team->counters->calls,
                                isomem_share_of_call(blockIdx.x, gridDim.x) +

@@ -3,157 +3,144 @@
 #ifndef ISOMEM_DEVICE_IN_KERNEL_WHOLE_CUH
 #define ISOMEM_DEVICE_IN_KERNEL_WHOLE_CUH
 
-#include "../collectives/allgather.cuh"
-#include "../collectives/allreduce_bulk.cuh"
-#include "../collectives/alltoallv.cuh"
-#include "../collectives/reduce_scatter.cuh"
 #include "../plan/choice.h"
 #include "../plan/exchange.h"
+#include "alltoallv.cuh"
+#include "direct.cuh"
+#include "phases.cuh"
 #include "session.cuh"
-
-struct isomem_grid_buffers {
-    char *dest;
-    const char *src;
-    uint64_t dest_bytes, src_bytes;
-};
+#include "staged.cuh"
 
 ISOMEM_DEVICE uint64_t isomem_heap_offset(const void *address, uint64_t bytes) {
     return isomem_in_heap(address, bytes) ? (uint64_t)((const char *)address - isomem_state.heap)
                                           : ISOMEM_NOT_SYMMETRIC;
 }
 
-// The smaller buffer may be at this PE's place in the larger one.
-ISOMEM_DEVICE bool isomem_check_buffers(const char *name, isomem_grid_buffers b, uint32_t alignment, int rank) {
-    const uintptr_t dest = (uintptr_t)b.dest, src = (uintptr_t)b.src;
-    const bool in_place = b.dest_bytes == b.src_bytes  ? dest == src
-                          : b.dest_bytes > b.src_bytes ? src == dest + rank * b.src_bytes
-                                                       : dest == src + rank * b.dest_bytes;
-    return !b.src_bytes ||
-           (isomem_check_local(name, "dest", b.dest, alignment) && isomem_check_local(name, "src", b.src, alignment) &&
-            isomem_check(in_place || (dest - src >= b.src_bytes && src - dest >= b.dest_bytes), ISOMEM_FAULT_OVERLAP,
-                         name, "dest", dest, src, b.dest_bytes));
-}
+// A call on whole buffers, as each thread keeps it in memory.
+struct isomem_whole_buffers {
+    isomem_parts dest, src;
+    uint32_t chunk; // as in isomem_bulk_call; 0 for packets
+    bool direct;    // whether bulk needs no staging
+};
 
-// An alltoallv reads its arrays again after it has begun to write.
-ISOMEM_DEVICE bool isomem_check_outputs(const char *name, const isomem_exchange &exchange, uint64_t capacity,
-                                        int npes) {
-    const uint64_t array_bytes = npes * sizeof(int64_t);
-    const auto apart = [&](const char *argument, const void *output, uint64_t bytes) {
-        const auto from = [&](const void *input) {
-            const uintptr_t to = (uintptr_t)output, in = (uintptr_t)input;
-            return isomem_check(!to || !in || !bytes || (to - in >= array_bytes && in - to >= bytes),
-                                ISOMEM_FAULT_OVERLAP, name, argument, to, in, bytes);
+// Takes as many columns as fit the packet area, and leaves `buffers` at the rest.
+template <bool Reduces, bool Gathers>
+ISOMEM_DEVICE void isomem_run_in_packets(shmemx_collective_t &call, isomem_whole_buffers &buffers,
+                                         isomem_operation how) {
+    const isomem_parts src = isomem_afresh(buffers).src;
+    const bool two_hops = Reduces && Gathers && src.stride;
+    const uint32_t columns = shmemx_piece((src.bytes + 15) / 16, 0, call.team.packet_row / (two_hops ? 2 : 1));
+    isomem_packet_job<isomem_parts> job = {
+        isomem_packet_range_of(call, 0, columns, isomem_unforeseen(blockIdx.x) * blockDim.x + threadIdx.x,
+                               gridDim.x * blockDim.x),
+        src};
+    const uint32_t whole_in_src = shmemx_piece(src.whole(job.range.size), 0, columns);
+    job.range.whole_columns = shmemx_piece(isomem_afresh(buffers).dest.whole(job.range.size), 0, whole_in_src);
+    const auto sink = [&] {
+        return [dest = isomem_afresh(buffers).dest](int rank, uint32_t column, shmemx_b128_t value, bool is_ragged) {
+            __builtin_expect(is_ragged, 0) ? dest.store(rank, column, value)
+                                           : shmemx_store(dest.address(rank, column), value);
         };
-        return from(exchange.send_counts) && from(exchange.send_offsets) && from(exchange.dest_offsets);
     };
-    return apart("recv_counts", exchange.recv_counts, array_bytes) &&
-           apart("recv_offsets", exchange.recv_offsets, array_bytes) &&
-           apart("dest", exchange.dest, capacity * exchange.elem_bytes);
+    isomem_phases<SHMEMX_ANY_WIDTH, isomem_parts> phases = {job, call.fault};
+    if constexpr (Reduces && Gathers)
+        phases.allreduce(how, two_hops, sink);
+    else if constexpr (Reduces)
+        phases.scatter(), phases.reduce<false>(how, sink);
+    else
+        phases.share(sink), phases.gather(false, sink);
+    call.fault = phases.fault;
+    isomem_whole_buffers &rest = isomem_afresh(buffers);
+    const uint64_t done = 16ull * isomem_afresh(job).range.columns;
+    rest.src = rest.src.from(done), rest.dest = rest.dest.from(done);
 }
 
-template <class Body>
-ISOMEM_DEVICE bool isomem_grid_whole(shmemx_grid_t &grid, const char *name, isomem_signature signature, Body body) {
-    return isomem_grid_settle(grid, name) && isomem_grid_call(grid, name, signature, body) &&
-           isomem_grid_settle(grid, name);
+template <bool Reduces, bool Gathers>
+ISOMEM_DEVICE void isomem_run_in_bulk(shmemx_collective_t &call, const isomem_whole_buffers &buffers,
+                                      isomem_operation how) {
+    isomem_bulk_job job = {{call, buffers.chunk}, buffers.dest, buffers.src};
+    buffers.direct ? isomem_run_direct<Reduces, Gathers>(job, how) : isomem_run_staged<Reduces, Gathers>(job, how);
+    call.fault = isomem_afresh(job).call.fault;
 }
 
-// packets(call, worker) for a packet algorithm; else bulk(call, channel, the vectors of a chunk), where a channel may
-// keep `copies` of a chunk in the scratch.
-template <class Packets, class Bulk>
-ISOMEM_DEVICE bool isomem_grid_run(shmemx_grid_t &grid, const char *name, isomem_signature signature,
-                                   shmemx_algorithm_t algorithm, uint64_t copies, Packets packets, Bulk bulk) {
-    const isomem_team_view &team = *grid.team;
-    const uint64_t room = team.bulk_bytes / 16 / gridDim.x / copies, wanted = 4ull * blockDim.x;
-    const bool in_bulk = (algorithm == SHMEMX_ALGORITHM_BULK || algorithm == SHMEMX_ALGORITHM_TWOSHOT) && room;
-    signature.algorithm = (uint8_t)algorithm;
-    return isomem_grid_whole(grid, name, signature, [&](shmemx_collective_t &call, auto begin) {
-        if (!in_bulk) {
-            isomem_grid_sign(call);
-            packets(call, isomem_make_worker(team, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x));
-        } else if (isomem_meet_peers(call, blockIdx.x == 0, begin)) {
-            bulk(call, shmemx_channel_t<isomem_block_group>{{}, blockIdx.x, gridDim.x},
-                 (uint32_t)(room < wanted ? room : wanted));
+// An allreduce reduces and gathers.
+template <bool Reduces, bool Gathers>
+ISOMEM_DEVICE bool isomem_grid_run(shmemx_grid_t &grid, const char *name, isomem_signature signature, isomem_parts dest,
+                                   isomem_parts src, bool direct) {
+    const isomem_operation how = {(shmemx_dtype_t)signature.dtype, (shmemx_op_t)signature.op};
+    isomem_whole_buffers buffers = {dest, src, 0, direct};
+    if (signature.algorithm == SHMEMX_ALGORITHM_BULK || signature.algorithm == SHMEMX_ALGORITHM_TWOSHOT) {
+        const uint32_t boxes = gridDim.x * isomem_staged_boxes<Reduces, Gathers>(grid.team->size);
+        buffers.chunk = 16 * shmemx_piece(grid.team->bulk_bytes / 16 / boxes, 0, 4 * blockDim.x);
+    }
+    isomem_grid_calls<> calls(grid, name, signature);
+    grid.settled = false; // the program's threads may have written the input since
+    for (bool is_done = false; !is_done && calls.open(); calls.close()) {
+        if (isomem_afresh(buffers).chunk) {
+            calls.meet();
+            if (calls.all_well())
+                calls.run([&](shmemx_collective_t &call) ISOMEM_IN_LINE {
+                    isomem_run_in_bulk<Reduces, Gathers>(call, isomem_afresh(buffers), how);
+                });
+        } else {
+            calls.sign();
+            calls.run([&](shmemx_collective_t &call)
+                          ISOMEM_IN_LINE { isomem_run_in_packets<Reduces, Gathers>(call, buffers, how); });
         }
-    });
+        calls.all_well();
+        const isomem_whole_buffers &rest = isomem_afresh(buffers);
+        is_done = rest.chunk || !rest.src.bytes;
+    }
+    return !grid.fault && calls.settle();
 }
 
 ISOMEM_DEVICE bool isomem_grid_allreduce(shmemx_grid_t &grid, const char *name, char *dest, const char *src,
                                          uint64_t bytes, isomem_signature signature) {
-    const int npes = grid.team->size;
-    const isomem_reduction how =
-        isomem_describe_reduction((shmemx_dtype_t)signature.dtype, (shmemx_op_t)signature.op, false, npes);
-    const shmemx_buffer_t<> to(dest, bytes), from(src, bytes);
-    const uint64_t slice = (from.vectors() + npes - 1) / npes;
+    const isomem_team_view &team = *grid.team;
     signature.src = isomem_heap_offset(src, bytes), signature.dest = isomem_heap_offset(dest, bytes);
-    const bool zero_copy = signature.src != ISOMEM_NOT_SYMMETRIC && signature.dest != ISOMEM_NOT_SYMMETRIC &&
-                           (signature.src - signature.dest) % 16 == 0;
-    return isomem_grid_run(
-        grid, name, signature, isomem_choose_allreduce(&grid.team->limits, bytes, zero_copy),
-        isomem_staging_vectors(npes, 1),
-        [&](shmemx_collective_t &call, shmemx_worker_t worker) {
-            const shmemx_wire_t wire = {call};
-            if (isomem_choose_hops(&call.team.limits, bytes) == SHMEMX_ALGORITHM_LAMPORT)
-                isomem_allreduce_oneshot(wire, worker, how, from.vectors(), from, to, [] {});
-            else
-                isomem_allreduce_twoshot_packets(wire, worker, how, slice, from, to, [] {});
-        },
-        [&](shmemx_collective_t &call, auto channel, uint32_t chunk) {
-            if (zero_copy)
-                isomem_allreduce_direct<SHMEMX_ANY_WIDTH>(call, channel, how, dest, src, bytes, slice);
-            else
-                isomem_allreduce_staged<SHMEMX_ANY_WIDTH>(call, channel, how, to, from, chunk);
-        });
+    const bool direct = signature.src != ISOMEM_NOT_SYMMETRIC && signature.dest != ISOMEM_NOT_SYMMETRIC &&
+                        (signature.src | signature.dest) % 16 == 0;
+    signature.algorithm = (uint8_t)isomem_choose_allreduce(&team.limits, bytes, direct);
+    const uint64_t slice =
+        signature.algorithm == SHMEMX_ALGORITHM_LAMPORT ? 0 : ((bytes + 15) / 16 + team.size - 1) / team.size * 16;
+    return isomem_grid_run<true, true>(grid, name, signature, {dest, slice, slice ? slice : bytes, bytes},
+                                       {(char *)src, slice, slice ? slice : bytes, bytes}, direct);
 }
 
 ISOMEM_DEVICE bool isomem_grid_reduce_scatter(shmemx_grid_t &grid, const char *name, char *dest, const char *src,
                                               uint64_t bytes, isomem_signature signature) {
-    const int npes = grid.team->size;
-    const isomem_reduction how =
-        isomem_describe_reduction((shmemx_dtype_t)signature.dtype, (shmemx_op_t)signature.op, false, npes);
-    signature.src = isomem_heap_offset(src, bytes * npes);
+    const isomem_team_view &team = *grid.team;
+    signature.src = isomem_heap_offset(src, bytes * team.size);
     const bool direct = signature.src != ISOMEM_NOT_SYMMETRIC && (signature.src | bytes) % 16 == 0;
-    return isomem_grid_run(
-        grid, name, signature, isomem_choose_for_parts(&grid.team->limits, bytes, direct), 2ull * npes,
-        [&](shmemx_collective_t &call, shmemx_worker_t worker) {
-            isomem_reduce_scatter_packets(call, worker, how, dest, src, bytes, [] {});
-        },
-        [&](shmemx_collective_t &call, auto channel, uint32_t chunk) {
-            if (direct)
-                isomem_reduce_scatter_direct<SHMEMX_ANY_WIDTH>(call, channel, how, dest, src, bytes);
-            else
-                isomem_reduce_scatter_staged<SHMEMX_ANY_WIDTH>(call, channel, how, dest, src, bytes, 16 * chunk);
-        });
+    signature.algorithm = (uint8_t)isomem_choose_for_parts(&team.limits, bytes, direct);
+    return isomem_grid_run<true, false>(grid, name, signature, {dest, 0, bytes, bytes},
+                                        {(char *)src, bytes, bytes, bytes * team.size}, direct);
 }
 
 ISOMEM_DEVICE bool isomem_grid_allgather(shmemx_grid_t &grid, const char *name, char *dest, const char *src,
                                          uint64_t bytes, isomem_signature signature) {
-    signature.dest = isomem_heap_offset(dest, bytes * grid.team->size);
+    const isomem_team_view &team = *grid.team;
+    signature.dest = isomem_heap_offset(dest, bytes * team.size);
     const bool direct = signature.dest != ISOMEM_NOT_SYMMETRIC;
-    return isomem_grid_run(
-        grid, name, signature, isomem_choose_for_parts(&grid.team->limits, bytes, direct), 2,
-        [&](shmemx_collective_t &call, shmemx_worker_t worker) {
-            isomem_allgather_packets(call, worker, dest, src, bytes, [] {});
-        },
-        [&](shmemx_collective_t &call, auto channel, uint32_t chunk) {
-            if (direct)
-                isomem_allgather_push(call, channel, dest, src, bytes, SHMEMX_TILE_BYTES);
-            else
-                isomem_allgather_staged(call, channel, dest, src, bytes, 16 * chunk);
-        });
+    signature.algorithm = (uint8_t)isomem_choose_for_parts(&team.limits, bytes, direct);
+    return isomem_grid_run<false, true>(grid, name, signature, {dest, bytes, bytes, bytes * team.size},
+                                        {(char *)src, 0, bytes, bytes}, direct);
 }
 
-ISOMEM_DEVICE bool isomem_grid_alltoallv(shmemx_grid_t &grid, const char *name, isomem_exchange exchange,
+ISOMEM_DEVICE bool isomem_grid_alltoallv(shmemx_grid_t &grid, const char *name, isomem_exchange &kept,
                                          uint64_t capacity, isomem_signature signature) {
+    isomem_exchange &exchange = isomem_afresh(kept);
     signature.dest = isomem_heap_offset(exchange.dest, 0);
     isomem_size_exchange(&exchange, grid.team, capacity, signature.dest == ISOMEM_NOT_SYMMETRIC, SHMEMX_ALGORITHM_AUTO);
     signature.src = isomem_exchange_signature(&exchange);
     signature.algorithm = SHMEMX_ALGORITHM_LAMPORT;
-    return isomem_grid_whole(grid, name, signature, [&](shmemx_collective_t &call, auto begin) {
-        // A kernel may make several, so the count must not come from the SM's cache.
-        const uint64_t opened = isomem_load_relaxed_sys(&call.team.counters->exchanges);
-        isomem_alltoallv<SHMEMX_ANY_WIDTH>(call, exchange, opened, begin,
-                                           [&] { isomem_meet_in_warp(call, begin, [] {}); });
-    });
+    isomem_grid_calls<> calls(grid, name, signature);
+    grid.settled = false; // the program's threads may have written the input since
+    if (!calls.open())
+        return false;
+    isomem_run_exchange(calls, kept);
+    calls.all_well();
+    return calls.close() && calls.settle();
 }
 
 #endif

@@ -43,7 +43,7 @@ ISOMEM_DEVICE_COLD shmemx_b128_t shmemx_load_bytes(const char *from, uint64_t le
     return bits % 2 == 0 ? isomem_load_pieces<uint16_t>(from, bytes) : isomem_load_pieces<uint8_t>(from, bytes);
 }
 
-ISOMEM_DEVICE_COLD void shmemx_store_bytes(char *to, uint64_t left, shmemx_b128_t value) {
+ISOMEM_DEVICE void isomem_store_bytes_in_line(char *to, uint64_t left, shmemx_b128_t value) {
     const uint32_t bytes = left < 16 ? (uint32_t)left : 16, bits = (uint32_t)(uintptr_t)to | bytes;
     if (bits % 4 == 0)
         isomem_store_pieces<uint32_t>(to, bytes, value);
@@ -51,6 +51,10 @@ ISOMEM_DEVICE_COLD void shmemx_store_bytes(char *to, uint64_t left, shmemx_b128_
         isomem_store_pieces<uint16_t>(to, bytes, value);
     else
         isomem_store_pieces<uint8_t>(to, bytes, value);
+}
+
+ISOMEM_DEVICE_COLD void shmemx_store_bytes(char *to, uint64_t left, shmemx_b128_t value) {
+    isomem_store_bytes_in_line(to, left, value);
 }
 
 // Streaming is for buffers too large for the L2 cache.

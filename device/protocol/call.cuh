@@ -88,8 +88,8 @@ ISOMEM_DEVICE bool isomem_read_signature(const shmemx_team_view_t &team, uint64_
 }
 
 // Whatever ended the wait, the signatures tell the most: who disagrees, or else who has not come.
-ISOMEM_DEVICE_COLD void isomem_report_call(const shmemx_team_view_t &team, const isomem_signature &signature,
-                                           uint64_t number, int fault, int awaited) {
+ISOMEM_DEVICE void isomem_report_call_in_line(const shmemx_team_view_t &team, const isomem_signature &signature,
+                                              uint64_t number, int fault, int awaited) {
     if (!isomem_claim_report(team))
         return;
     isomem_report &report = team.page->report;
@@ -113,15 +113,25 @@ ISOMEM_DEVICE_COLD void isomem_report_call(const shmemx_team_view_t &team, const
     isomem_post_report(team, fault, "");
 }
 
-ISOMEM_DEVICE void isomem_give_up(shmemx_collective_t &call, int fault, int awaited) {
-    if (fault)
-        call.fault = fault | (awaited + 1) << 8;
+ISOMEM_DEVICE_COLD void isomem_report_call(const shmemx_team_view_t &team, const isomem_signature &signature,
+                                           uint64_t number, int fault, int awaited) {
+    isomem_report_call_in_line(team, signature, number, fault, awaited);
 }
 
-// Every thread of the call, before it waits for its block.
+ISOMEM_DEVICE int isomem_fault_awaiting(int fault, int awaited) { return fault | (awaited + 1) << 8; }
+
+ISOMEM_DEVICE void isomem_give_up(shmemx_collective_t &call, int fault, int awaited) {
+    if (fault)
+        call.fault = isomem_fault_awaiting(fault, awaited);
+}
+
+// Every thread of the call, before it waits for its block. InLine is for a kernel that is short of registers.
+template <bool InLine = false>
 ISOMEM_DEVICE void isomem_report_fault(shmemx_collective_t &call) {
     if (__builtin_expect(call.fault && call.fault != ISOMEM_FAULT_NEIGHBOUR, 0)) {
-        isomem_report_call(call.team, call.signature, call.number(), call.fault & 0xff, (call.fault >> 8) - 1);
+        const int fault = call.fault & 0xff, awaited = (call.fault >> 8) - 1;
+        InLine ? isomem_report_call_in_line(call.team, call.signature, call.number(), fault, awaited)
+               : isomem_report_call(call.team, call.signature, call.number(), fault, awaited);
         call.fault = ISOMEM_FAULT_NEIGHBOUR;
     }
 }

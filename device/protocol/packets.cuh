@@ -33,16 +33,23 @@ ISOMEM_DEVICE_COLD void isomem_send_escapes(const shmemx_team_view_t &team, int 
 }
 
 // The long way to wait for a slot: with the deadline, and with an eye on its escape. Returns the fault, if any.
+// A Leaf calls no other function and keeps its state in memory, which spares its caller's registers.
+template <bool Leaf = false>
 ISOMEM_DEVICE_COLD int isomem_await_slot(const shmemx_team_view_t &team, const shmemx_b128_t *slot) {
-    for (shmemx_deadline_t deadline = {};;) {
-        const shmemx_b128_t value = shmemx_load_relaxed(slot);
-        const uint8_t escaped = shmemx_load_relaxed(isomem_escape_of(team, slot));
+    struct {
+        const shmemx_team_view_t &team;
+        const shmemx_b128_t *slot;
+        shmemx_deadline_t deadline;
+    } storage = {team, slot, {}}, &wait = Leaf ? isomem_in_memory(storage) : storage;
+    for (;;) {
+        const shmemx_b128_t value = shmemx_load_relaxed(wait.slot);
+        const uint8_t escaped = shmemx_load_relaxed(isomem_escape_of(wait.team, wait.slot));
         if (isomem_sentinel_halves(value) == escaped) {
             if (escaped)
-                shmemx_store_relaxed(isomem_escape_of(team, slot), (uint8_t)0);
+                shmemx_store_relaxed(isomem_escape_of(wait.team, wait.slot), (uint8_t)0);
             return ISOMEM_FAULT_NONE;
         }
-        if (const int fault = isomem_wait_fault(team, deadline))
+        if (const int fault = isomem_wait_fault<Leaf>(wait.team, wait.deadline))
             return fault;
     }
 }

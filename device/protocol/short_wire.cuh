@@ -5,30 +5,18 @@
 
 #include "packets.cuh"
 
-// Reads the team's view at each use, which costs nothing where that is a kernel's argument.
-struct isomem_view_in_place {
-    ISOMEM_DEVICE const shmemx_team_view_t &of(const shmemx_collective_t &call) const { return call.team; }
-
-    ISOMEM_DEVICE shmemx_b128_t *at_peer(const shmemx_collective_t &call, shmemx_b128_t *mine, int,
-                                         uint32_t rank) const {
-        return shmemx_peer(call.team, mine, rank);
-    }
-};
-
 // Peers are numbered in rank order without this PE. Spare numbers stand for peer 0 again, so no load has a condition.
-template <int Width, class View = isomem_view_in_place>
+template <int Width>
 struct shmemx_short_wire_t {
     static constexpr int PEERS = Width - 1;
     typedef shmemx_b128_t Values[PEERS];
     shmemx_collective_t &call;
-    uint32_t origin = 0; // the place that counts as 0
-    View view = {};
 
-    ISOMEM_DEVICE bool is_peer(int peer) const { return peer < Width / 2 || peer < view.of(call).size - 1; }
+    ISOMEM_DEVICE bool is_peer(int peer) const { return peer < Width / 2 || peer < call.team.size - 1; }
 
     ISOMEM_DEVICE uint32_t rank_of(int peer) const {
         const int real = is_peer(peer) ? peer : 0;
-        return real + (real >= view.of(call).rank);
+        return real + (real >= call.team.rank);
     }
 
     template <class Function>
@@ -39,21 +27,21 @@ struct shmemx_short_wire_t {
     }
 
     ISOMEM_DEVICE shmemx_b128_t *slot(uint32_t sender, uint32_t place) const {
-        const auto &team = view.of(call);
+        const shmemx_team_view_t &team = call.team;
         const uint32_t row = (uint32_t)call.number() % 2 * team.size + sender;
-        return (shmemx_b128_t *)team.packets + (row * team.packet_row + origin + place);
+        return (shmemx_b128_t *)team.packets + (row * team.packet_row + place);
     }
 
     // value_for(peer) goes to each peer. After a failure, when it may be wrong, nothing does.
     template <class Value>
     ISOMEM_DEVICE void send(uint32_t place, Value value_for) const {
-        shmemx_b128_t *mine = slot(view.of(call).rank, place);
+        shmemx_b128_t *mine = slot(call.team.rank, place);
         if (call.fault)
             return;
         bool escapes = false;
         each([&](int peer) {
             if (is_peer(peer))
-                shmemx_store_relaxed(view.at_peer(call, mine, peer, rank_of(peer)), value_for(peer));
+                shmemx_store_relaxed(shmemx_peer(call.team, mine, rank_of(peer)), value_for(peer));
         });
         each([&](int peer) { escapes |= isomem_has_sentinel(value_for(peer)); });
         if (__builtin_expect(escapes, 0)) {
@@ -95,14 +83,7 @@ struct shmemx_short_wire_t {
 
     // For a reduction with a shortcut.
     ISOMEM_DEVICE shmemx_b128_t sum(shmemx_reduction_t how, shmemx_b128_t own, const Values &values) const {
-        const int me = Width == 2 ? 0 : view.of(call).rank; // a + b is b + a
-        shmemx_b128_t terms[Width];
-        ISOMEM_UNROLL
-        for (int rank = 0; rank < Width; rank++) {
-            const shmemx_b128_t before = values[rank < PEERS ? rank : rank - 1], after = values[rank ? rank - 1 : 0];
-            terms[rank] = shmemx_select(rank == me, own, shmemx_select(rank < me, before, after));
-        }
-        return isomem_sum(how, terms, view.of(call).size);
+        return isomem_sum_with_peers<Width>(how, call.team.rank, call.team.size, own, values);
     }
 };
 

@@ -76,6 +76,20 @@ ISOMEM_DEVICE shmemx_b128_t isomem_sum(shmemx_reduction_t how, const shmemx_b128
     return isomem_sum_floats(terms, npes, how.scale);
 }
 
+// The peers' terms are in rank order.
+template <int Width>
+ISOMEM_DEVICE shmemx_b128_t isomem_sum_with_peers(shmemx_reduction_t how, int own_rank, int npes, shmemx_b128_t own,
+                                                  const shmemx_b128_t (&peers)[Width - 1]) {
+    const int me = Width == 2 ? 0 : own_rank; // a + b is b + a
+    shmemx_b128_t terms[Width];
+    ISOMEM_UNROLL
+    for (int rank = 0; rank < Width; rank++) {
+        const shmemx_b128_t before = peers[rank < Width - 1 ? rank : rank - 1], after = peers[rank ? rank - 1 : 0];
+        terms[rank] = shmemx_select(rank == me, own, shmemx_select(rank < me, before, after));
+    }
+    return isomem_sum(how, terms, npes);
+}
+
 // Each value becomes its sum with the other of two PEs' terms. Not for an average.
 template <int Depth>
 ISOMEM_DEVICE void shmemx_sum_two(shmemx_reduction_t how, shmemx_b128_t (&values)[Depth],

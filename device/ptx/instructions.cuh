@@ -111,6 +111,21 @@ ISOMEM_DEVICE T &isomem_in_memory(T &variable) {
     return *address;
 }
 
+// For isomem_afresh, and to add to several values. With a comparison the assembler would hold both outcomes.
+ISOMEM_DEVICE uint32_t isomem_unforeseen_zero() {
+    uint32_t zero;
+    asm volatile("{ activemask.b32 %0; min.u32 %0, %0, 1; sub.u32 %0, %0, 1; }" : "=r"(zero));
+    return zero;
+}
+
+// A variable of the thread's, which then lies in memory. Nothing that comes of it is worked out ahead of this point.
+// Each use takes about 50 ns.
+template <class T>
+ISOMEM_DEVICE T &isomem_afresh(T &variable) {
+    const uint32_t address = isomem_opaque((uint32_t)__cvta_generic_to_local(&variable) + isomem_unforeseen_zero());
+    return *(T *)__builtin_assume_aligned(__cvta_local_to_generic(address), alignof(T));
+}
+
 // Weak accesses that the L2 cache drops first, which leaves it to the scratch.
 ISOMEM_DEVICE isomem_vector isomem_load_streaming(const isomem_vector *from) {
     isomem_vector value;

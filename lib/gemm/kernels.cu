@@ -57,7 +57,10 @@ ISOMEM_KERNEL(isomem_kernel_gemm_strided, ISOMEM_STRIDED_THREADS, Arguments) {
     isomem_run_call(a.launch, [&](shmemx_collective_t &call, auto begin) {
         if (isomem_meet_peers(call, blockIdx.x == 0, begin))
             isomem_reduce_tiles(
-                {call, a.out, a.order, gridDim.x}, [](isomem_tile) {}, chunk_at);
+                [&] {
+                    return isomem_tile_reduction{call, a.out, a.order, gridDim.x};
+                },
+                [](isomem_tile) {}, chunk_at);
     });
     isomem_end_kernel(a.launch);
 }

@@ -120,6 +120,7 @@ void expect_bad_numbers(Exchanger &exchanger, Exchange call, const std::function
         words.insert(words.begin(), {"shmemx_alltoallv", " PE 0"});
         expect_report(take_reports(), team.handle, SHMEMX_ERROR_INVALID_ARGUMENT, words);
         exchanger.check_untouched(staged);
+        staged.exchange.in_kernel = false;
         EXPECT(exchanger.try_call(staged, stream) == SHMEMX_ERROR_INVALID_ARGUMENT,
                "the error did not stick to the team");
     }
@@ -218,6 +219,14 @@ TEST_CASE(alltoallv, bad_numbers) {
 }
 
 // All of src is one part, so that no estimate from the longest part may refuse it.
+TEST_CASE(in_kernel, bad_numbers) {
+    Exchanger exchanger;
+    Exchange call(Kind::alltoallv, {}, 50);
+    call.in_kernel = true, call.blocks = 2, call.threads = 64;
+    expect_bad_numbers(exchanger, call, [](Numbers &n) { n.capacity--; }, {"dest_capacity"});
+    expect_bad_numbers(exchanger, call, [](Numbers &n) { n.send_counts[0] = -77; }, {"send_counts[0]", "-77"});
+}
+
 TEST_CASE(alltoallv, src_ends_where_dest_begins) {
     constexpr size_t bytes = 48;
     const Buffer both(Place::symmetric, 2 * bytes), counts(Place::ordinary, sizeof(int64_t) * npes);

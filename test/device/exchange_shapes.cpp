@@ -6,8 +6,6 @@ using namespace test;
 
 namespace {
 
-size_t per_pe(size_t total) { return total / static_cast<size_t>(npes); }
-
 void odd_sizes(Kind kind) {
     Exchanger exchanger;
     for (const Path path : one_hop_paths()) {

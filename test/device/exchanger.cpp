@@ -1,4 +1,5 @@
 #include "exchanger.h"
+#include "in_kernel.h"
 
 #include <cstring>
 
@@ -136,45 +137,55 @@ void model_alltoallv(Staged &staged, uint64_t seed, const Ranks &ranks) {
         put(staged.arrays.after, RECV_OFFSETS, in.offsets);
 }
 
-// Without options, the plain form is called.
-int call_alltoallv(const Staged &staged, shmem_team_t team, cudaStream_t into, const shmemx_options_t *options,
-                   shmemx_algorithm_t *ran) {
+Whole arguments_of(const Staged &staged, shmem_team_t team) {
     const Exchange &x = staged.exchange;
+    Whole call = {x.as_row ? Whole::rows : static_cast<Whole::Kind>(x.kind),
+                  staged.dest.start,
+                  staged.src.start,
+                  x.count,
+                  x.dtype,
+                  x.op};
+    const size_t place = x.kind == Kind::allreduce ? 0 : Ranks(team).mine * x.count * size_of(x);
+    if (x.in_place && x.kind == Kind::allgather)
+        call.src = staged.dest.start + place;
+    else if (x.in_place)
+        call.dest = staged.src.start + place;
+    if (x.kind != Kind::alltoallv)
+        return call;
+
     const auto array = [&](Array which, bool wanted) {
         return wanted ? reinterpret_cast<int64_t *>(staged.arrays.start) + which * Ranks(team).count : nullptr;
     };
-    const size_t capacity = staged.numbers.capacity;
-    char *dest = capacity || x.path.dest == Place::symmetric ? staged.dest.start : nullptr;
-    const char *src = staged.numbers.null_src ? nullptr : staged.src.start;
+    call.count = staged.numbers.capacity;
+    call.dest = call.count || x.path.dest == Place::symmetric ? staged.dest.start : nullptr;
+    call.src = staged.numbers.null_src ? nullptr : staged.src.start;
     if (staged.numbers.src_below_dest)
-        src = dest - staged.numbers.src_below_dest;
-    int64_t *recv_counts = array(RECV_COUNTS, x.recv_counts), *recv_offsets = array(RECV_OFFSETS, x.recv_offsets);
-    const int64_t *send_counts = array(SEND_COUNTS, true), *send_offsets = array(SEND_OFFSETS, x.send_offsets);
-    if (!options)
-        return shmemx_alltoallv(team, dest, capacity, recv_counts, recv_offsets, src, send_counts, send_offsets,
-                                x.elem_bytes, into);
-    return shmemx_alltoallv_ex(team, dest, capacity, recv_counts, recv_offsets, src, send_counts, send_offsets,
-                               x.elem_bytes, into, array(DEST_OFFSETS, x.dest_offsets), options, ran);
+        call.src = call.dest - staged.numbers.src_below_dest;
+    call.recv_counts = array(RECV_COUNTS, x.recv_counts), call.recv_offsets = array(RECV_OFFSETS, x.recv_offsets);
+    call.send_counts = array(SEND_COUNTS, true), call.send_offsets = array(SEND_OFFSETS, x.send_offsets);
+    call.dest_offsets = array(DEST_OFFSETS, x.dest_offsets);
+    call.elem_bytes = x.elem_bytes, call.src_capacity = staged.numbers.src_capacity;
+    return call;
 }
 
+// Without options, the plain form is called.
 int call_library(const Staged &staged, shmem_team_t team, cudaStream_t into, const shmemx_options_t *options,
                  shmemx_algorithm_t *ran) {
-    const Exchange &x = staged.exchange;
-    const size_t place = Ranks(team).mine * x.count * size_of(x);
-    char *src = staged.src.start, *dest = staged.dest.start;
-    switch (x.kind) {
+    const Whole a = arguments_of(staged, team);
+    switch (staged.exchange.kind) {
     case Kind::allgather:
-        src = x.in_place ? dest + place : src;
-        return options ? shmemx_allgather_ex(team, dest, src, x.count, into, options, ran)
-                       : shmemx_allgather(team, dest, src, x.count, into);
+        return options ? shmemx_allgather_ex(team, a.dest, a.src, a.count, into, options, ran)
+                       : shmemx_allgather(team, a.dest, a.src, a.count, into);
     case Kind::reduce_scatter:
-        dest = x.in_place ? src + place : dest;
-        return options ? shmemx_reduce_scatter_ex(team, dest, src, x.count, x.dtype, x.op, into, options, ran)
-                       : shmemx_reduce_scatter(team, dest, src, x.count, x.dtype, x.op, into);
+        return options ? shmemx_reduce_scatter_ex(team, a.dest, a.src, a.count, a.dtype, a.op, into, options, ran)
+                       : shmemx_reduce_scatter(team, a.dest, a.src, a.count, a.dtype, a.op, into);
     case Kind::allreduce:
-        return shmemx_allreduce_ex(team, x.in_place ? src : dest, src, x.count, x.dtype, x.op, into, options, ran);
+        return shmemx_allreduce_ex(team, a.dest, a.src, a.count, a.dtype, a.op, into, options, ran);
     default:
-        return call_alltoallv(staged, team, into, options, ran);
+        return options ? shmemx_alltoallv_ex(team, a.dest, a.count, a.recv_counts, a.recv_offsets, a.src, a.send_counts,
+                                             a.send_offsets, a.elem_bytes, into, a.dest_offsets, options, ran)
+                       : shmemx_alltoallv(team, a.dest, a.count, a.recv_counts, a.recv_offsets, a.src, a.send_counts,
+                                          a.send_offsets, a.elem_bytes, into);
     }
 }
 
@@ -247,6 +258,11 @@ int Exchanger::try_call(const Staged &staged, cudaStream_t into) const {
     const Exchange &x = staged.exchange;
     if (x.delay_ns)
         delay_stream(x.delay_ns, into);
+    if (x.in_kernel) {
+        launch_whole({team, static_cast<unsigned>(x.blocks), static_cast<unsigned>(x.threads), into},
+                     arguments_of(staged, team));
+        return SHMEMX_SUCCESS;
+    }
     const shmemx_options_t options{
         sizeof options, x.path.algorithm, x.blocks, x.threads, x.accumulate, staged.numbers.src_capacity, nullptr, 0};
     const bool automatic = options.algorithm == SHMEMX_ALGORITHM_AUTO;

@@ -9,6 +9,8 @@ enum class Kind { allgather, reduce_scatter, alltoallv, allreduce };
 constexpr Kind one_hop_kinds[] = {Kind::allgather, Kind::reduce_scatter, Kind::alltoallv};
 std::string name_of(Kind kind);
 
+inline size_t per_pe(size_t total) { return total / static_cast<size_t>(npes); }
+
 // Elements from one rank to another.
 using Load = std::function<size_t(size_t from, size_t to)>;
 
@@ -28,6 +30,9 @@ struct Exchange : Call {
 
     Kind kind;
     std::function<uint64_t(uint64_t random)> word; // makes the inputs, 8 bytes at a time; empty for any values
+
+    // By a kernel of the program's, of `blocks` and `threads`. An allreduce may then be that of one row.
+    bool in_kernel = false, as_row = false;
 
     Load load;
     size_t elem_bytes = 1;

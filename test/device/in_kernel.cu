@@ -5,13 +5,13 @@
 
 namespace test {
 
-static __global__ void __launch_bounds__(1024)
-    rows_kernel(shmem_team_t team, uint16_t *dest, const uint16_t *src, size_t rows, size_t row_elems, int repeats,
-                uint64_t *finished) {
+template <int MaxThreads>
+ISOMEM_DEVICE void sum_rows(shmem_team_t team, uint16_t *dest, const uint16_t *src, size_t rows, size_t row_elems,
+                            int repeats, uint64_t *finished) {
     typedef shmemx_vector_t<uint16_t> Vector;
     shmemx_grid_t grid = shmemx_grid_begin(team);
     for (int repeat = 0; repeat < repeats; repeat++)
-        shmemx_grid_allreduce_rows(
+        shmemx_grid_allreduce_rows<MaxThreads>(
             &grid, src, rows, row_elems, SHMEMX_BFLOAT16, SHMEMX_SUM,
             [&](size_t row, uint32_t i, Vector value) { isomem_write_as(dest + row * row_elems + 8ull * i, value); },
             [&](size_t row) {
@@ -22,7 +22,19 @@ static __global__ void __launch_bounds__(1024)
     shmemx_grid_end(&grid);
 }
 
-static __global__ void __launch_bounds__(1024) chain_kernel(shmem_team_t team, Chain chain) {
+static __global__ void __launch_bounds__(256, 2)
+    bounded_rows_kernel(shmem_team_t team, uint16_t *dest, const uint16_t *src, size_t rows, size_t row_elems,
+                        int repeats, uint64_t *finished) {
+    sum_rows<256>(team, dest, src, rows, row_elems, repeats, finished);
+}
+
+// It has no launch bound, and yet must launch with 1,024 threads.
+static __global__ void rows_kernel(shmem_team_t team, uint16_t *dest, const uint16_t *src, size_t rows,
+                                   size_t row_elems, int repeats, uint64_t *finished) {
+    sum_rows<1024>(team, dest, src, rows, row_elems, repeats, finished);
+}
+
+static __global__ void __launch_bounds__(1024, 1) chain_kernel(shmem_team_t team, Chain chain) {
     const size_t total = chain.each * shmem_n_pes();
     shmemx_grid_t grid = shmemx_grid_begin(team);
     shmemx_grid_allreduce(&grid, chain.sums, chain.input, total, SHMEMX_UINT32, SHMEMX_SUM);
@@ -37,10 +49,34 @@ static __global__ void __launch_bounds__(1024) chain_kernel(shmem_team_t team, C
     shmemx_grid_end(&grid);
 }
 
+static __global__ void whole_kernel(shmem_team_t team, Whole call) {
+    shmemx_grid_t grid = shmemx_grid_begin(team);
+    if (call.kind == Whole::allreduce)
+        shmemx_grid_allreduce(&grid, call.dest, call.src, call.count, call.dtype, call.op);
+    else if (call.kind == Whole::reduce_scatter)
+        shmemx_grid_reduce_scatter(&grid, call.dest, call.src, call.count, call.dtype, call.op);
+    else if (call.kind == Whole::allgather)
+        shmemx_grid_allgather(&grid, call.dest, call.src, call.count);
+    else if (call.kind == Whole::alltoallv)
+        shmemx_grid_alltoallv(&grid, call.dest, call.count, call.recv_counts, call.recv_offsets, call.src,
+                              call.send_counts, call.send_offsets, call.elem_bytes, call.dest_offsets,
+                              call.src_capacity);
+    else
+        shmemx_grid_allreduce_rows(
+            &grid, reinterpret_cast<const uint16_t *>(call.src), 1, call.count, call.dtype, call.op,
+            [&](size_t, uint32_t i, shmemx_vector_t<uint16_t> value) { isomem_write_as(call.dest + 16ull * i, value); },
+            [](size_t) {});
+    shmemx_grid_end(&grid);
+}
+
+void launch_whole(InKernel grid, Whole call) {
+    LAUNCH(whole_kernel, grid.blocks, grid.threads, grid.stream, grid.team, call);
+}
+
 void launch_rows(InKernel grid, uint16_t *dest, const uint16_t *src, size_t rows, size_t row_elems, int repeats,
                  uint64_t *finished) {
-    LAUNCH(rows_kernel, grid.blocks, grid.threads, grid.stream, grid.team, dest, src, rows, row_elems, repeats,
-           finished);
+    const auto kernel = grid.is_bounded ? bounded_rows_kernel : rows_kernel;
+    LAUNCH(kernel, grid.blocks, grid.threads, grid.stream, grid.team, dest, src, rows, row_elems, repeats, finished);
 }
 
 void launch_chain(InKernel grid, Chain chain) {

@@ -89,12 +89,16 @@ void expect_report(int code, const std::string &text) {
 } // namespace
 
 TEST_CASE(in_kernel, rows) {
-    check_rows(0, 64, 1);
-    check_rows(1, 8, 1);
-    check_rows(5, 1000, 3);
-    check_rows(2, sized(20000, 5000), 2); // one hop, and more columns than a thread has in flight
-    check_rows(sized(16, 9), 8200, 2);    // two hops, from three PEs on
-    check_rows(sized(1500, 40), 8192, 1); // more than the packet area holds
+    for (const bool is_bounded : {false, true}) {
+        InKernel grid = usual_grid();
+        grid.is_bounded = is_bounded;
+        check_rows(0, 64, 1, grid);
+        check_rows(1, 8, 1, grid);
+        check_rows(5, 1000, 3, grid);
+        check_rows(2, sized(20000, 5000), 2, grid); // one hop, and more columns than a thread has in flight
+        check_rows(sized(16, 9), 8200, 2, grid);    // two hops, from three PEs on
+        check_rows(sized(1500, 40), 8192, 1, grid); // more than the packet area holds
+    }
 }
 
 TEST_CASE(in_kernel, chain_of_collectives) {

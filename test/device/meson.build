@@ -1,6 +1,6 @@
 # One program, built twice: for the shim, and by nvcc for a GPU. docs/testing.md describes its cases.
 device_case_sources = files(
-  'in_kernel_cases.cpp', 'protocol_cases.cpp',
+  'in_kernel_cases.cpp', 'in_kernel_values.cpp', 'protocol_cases.cpp',
   'main.cpp', 'session.cpp', 'reference.cpp', 'runner.cpp',
   'allreduce_values.cpp', 'allreduce_shapes.cpp', 'allreduce_sequences.cpp', 'transfer_cases.cpp', 'ordering_cases.cpp',
   'exchanger.cpp', 'exchange_shapes.cpp', 'exchange_sequences.cpp', 'exchange_failures.cpp',

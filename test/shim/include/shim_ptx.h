@@ -89,6 +89,11 @@ template <class T>
 T &isomem_in_memory(T &variable) {
     return variable;
 }
+inline uint32_t isomem_unforeseen_zero() { return 0; }
+template <class T>
+T &isomem_afresh(T &variable) {
+    return variable;
+}
 inline bool isomem_is_global(const void *address) { return shim::is_global(address); }
 
 inline void isomem_discard_line(const isomem_vector *line) {
