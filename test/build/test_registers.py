@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from commands import SOURCE, run
 
-NVCC = sys.argv.pop(1)
-KERNELS = SOURCE / "test/build/light_kernels.cu"
+NVCC, KERNELS = sys.argv.pop(1), sys.argv.pop(1)
+OPTIONS = sys.argv.pop(1).split()
 LIMITS = {"light": 40, "any": 64}  # the second lets a block have 1,024 threads
 
 
@@ -22,14 +22,13 @@ def report(option):
 class Registers(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        options = ["-rdc=false", "-rdc=true"]
         with ThreadPoolExecutor() as pool:
-            cls.reports = dict(zip(options, pool.map(report, options), strict=True))
+            cls.reports = dict(zip(OPTIONS, pool.map(report, OPTIONS), strict=True))
 
     def test_every_kernel_is_within_its_limit(self):
         for option, text in self.reports.items():
             counts = re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", text, re.DOTALL)
-            self.assertEqual({name.split("_")[0] for name, _ in counts}, set(LIMITS))
+            self.assertIn("any", {name.split("_")[0] for name, _ in counts})
             for name, count in counts:
                 with self.subTest(option=option, kernel=name):
                     self.assertLessEqual(int(count), LIMITS[name.split("_")[0]])
@@ -41,8 +40,11 @@ class Registers(unittest.TestCase):
 
     def test_no_function_is_left_for_the_linker(self):
         """It would raise the counts, by as much as the function takes."""
-        functions = set(re.findall(r"Function properties for (\w+)", self.reports["-rdc=true"]))
-        self.assertEqual({name.split("_")[0] for name in functions}, set(LIMITS))
+        if "-rdc=true" not in OPTIONS:
+            self.skipTest("nothing is linked")
+        text = self.reports["-rdc=true"]
+        functions = set(re.findall(r"Function properties for (\w+)", text))
+        self.assertEqual(functions, set(re.findall(r"entry function '(\w+)'", text)))
 
 
 if __name__ == "__main__":

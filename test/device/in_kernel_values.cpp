@@ -90,7 +90,7 @@ TEST_CASE(in_kernel, alltoallv_loads) {
         [=](size_t from, size_t to) { return from == to && to == last ? most : 9000; },
         [=](size_t from, size_t to) { return from == last && to == 0 ? most : 1; },
     };
-    Exchanger exchanger(sized(48 << 20, 16 << 20));
+    Exchanger exchanger(sized(56 << 20, 16 << 20));
     size_t turn = 0;
     for (const Place place : {Place::ordinary, Place::symmetric}) {
         for (const Load &load : loads) {
