@@ -119,7 +119,7 @@ ISOMEM_DEVICE uint32_t isomem_unforeseen_zero() {
 }
 
 // A variable of the thread's, which then lies in memory. Nothing that comes of it is worked out ahead of this point.
-// Each use takes about 50 ns.
+// Each use waits for a load from the stack.
 template <class T>
 ISOMEM_DEVICE T &isomem_afresh(T &variable) {
     const uint32_t address = isomem_opaque((uint32_t)__cvta_generic_to_local(&variable) + isomem_unforeseen_zero());
