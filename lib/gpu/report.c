@@ -82,9 +82,17 @@ static void add_departure(struct isomem_text *text, const struct isomem_team *wh
 
 static int rank_that_gave_up(const struct isomem_report *report) { return (int)(report->poison >> 8) - 1; }
 
+/* A kernel marks whatever it finds in a call's data as bad input. Only its host can tell if that is a mismatch. */
+static int fault_that_poisoned(const struct isomem_team *team, const struct isomem_report *report) {
+    const int marked = (int)(report->poison & 0xff);
+    const bool differs = marked >= ISOMEM_FAULT_INPUT &&
+                         isomem_team_cause(team, rank_that_gave_up(report)).code == SHMEMX_ERROR_MISMATCH;
+    return differs ? ISOMEM_FAULT_MISMATCH : marked;
+}
+
 static int describe_poison(struct isomem_text *text, const struct isomem_team *team,
                            const struct isomem_report *report) {
-    const int cause = (int)(report->poison & 0xff), pe = pe_of(team, rank_that_gave_up(report));
+    const int cause = fault_that_poisoned(team, report), pe = pe_of(team, rank_that_gave_up(report));
     isomem_add_text(text, "PE %d gave up after %s, which ends the wait ", pe,
                     cause == ISOMEM_FAULT_TIMEOUT    ? "a timeout"
                     : cause == ISOMEM_FAULT_MISMATCH ? "a mismatch"
@@ -243,7 +251,7 @@ bool isomem_raise_report(struct isomem_team *team, const struct isomem_report *r
         return true;
     }
     const bool second_hand = report->fault == ISOMEM_FAULT_POISONED || report->fault == ISOMEM_FAULT_KNOWN;
-    const char *cause = second_hand ? isomem_team_cause(team, rank_that_gave_up(report)) : NULL;
+    const char *cause = second_hand ? isomem_team_cause(team, rank_that_gave_up(report)).message : NULL;
     /* A mark that only passes on a host's error lacks its code, which the watcher is about to adopt. */
     const bool is_echo = (report->poison & 0xff) == ISOMEM_FAULT_KNOWN && !atomic_load(&team->status);
     if (second_hand && (!cause || is_echo) && may_wait)

@@ -102,14 +102,14 @@ static const struct isomem_control_block *published_by_any(const struct isomem_t
     return found;
 }
 
-const char *isomem_team_cause(const struct isomem_team *team, int likely_rank) {
+struct isomem_cause isomem_team_cause(const struct isomem_team *team, int likely_rank) {
     if (team->owner)
         return isomem_team_cause(team->owner, -1);
     const struct isomem_control_block *found =
         likely_rank >= 0 && likely_rank < team->size ? published_by(team, likely_rank) : NULL;
     if (!found)
         found = published_by_any(team);
-    return found ? found->message : NULL;
+    return found ? (struct isomem_cause){found->message, found->error} : (struct isomem_cause){0};
 }
 
 int isomem_team_adopt_error(struct isomem_team *team, const char *call) {

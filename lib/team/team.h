@@ -141,4 +141,7 @@ int isomem_team_raise_second_hand(struct isomem_team *team, int code);
 void isomem_team_publish_error(struct isomem_team *team);
 
 /* The message of an error that a member found itself, `likely_rank`'s if it has one. Null while there is none. */
-const char *isomem_team_cause(const struct isomem_team *team, int likely_rank);
+struct isomem_cause {
+    const char *message;
+    int code;
+} isomem_team_cause(const struct isomem_team *team, int likely_rank);
