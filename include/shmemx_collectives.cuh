@@ -35,7 +35,8 @@ static ISOMEM_DEVICE void shmemx_grid_end(shmemx_grid_t *grid) { isomem_grid_end
 //     the results from element i * value.count on. It must not synchronise threads.
 //   - The block synchronises, and row_done(row) runs in all its threads. The row of src may then be overwritten.
 // T is any type of the elements' size. The last block also checks the signatures, so a spare one saves a microsecond.
-// MaxThreads is the kernel's launch bound. With 512 or fewer the call takes more registers, and less time.
+// MaxThreads is the most threads that a block will have. With 512 or fewer the call takes more registers, and less
+// time.
 template <int MaxThreads, class T, class Epilogue, class RowDone>
 ISOMEM_DEVICE bool shmemx_grid_allreduce_rows(shmemx_grid_t *grid, const T *src, size_t rows, size_t row_elems,
                                               shmemx_dtype_t dtype, shmemx_op_t op, Epilogue epilogue,

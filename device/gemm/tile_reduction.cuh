@@ -13,8 +13,8 @@
 #ifndef ISOMEM_DEVICE_GEMM_TILE_REDUCTION_CUH
 #define ISOMEM_DEVICE_GEMM_TILE_REDUCTION_CUH
 
-#include "../base/formats.cuh"
 #include "../protocol/call.cuh"
+#include "../protocol/sum.cuh"
 #include "tile_store.cuh"
 
 // A warp takes a row, and a lane a chunk.
@@ -28,37 +28,6 @@ struct isomem_row_worker {
     uint32_t warp, warps;
 };
 
-// The allreduce's rule for eight elements: widened, added in the order given, and rounded once.
-template <class Format>
-struct isomem_chunk_sum {
-    float sums[ISOMEM_CHUNK];
-
-    static ISOMEM_DEVICE float element(isomem_vector chunk, int i) {
-        const uint32_t pair = isomem_bit_cast<isomem_lanes<uint32_t>>(chunk).at[i / 2];
-        return i % 2 ? Format::widen_high(pair) : Format::widen_low(pair);
-    }
-
-    explicit ISOMEM_DEVICE isomem_chunk_sum(isomem_vector first) {
-        ISOMEM_UNROLL
-        for (int i = 0; i < ISOMEM_CHUNK; i++)
-            sums[i] = element(first, i);
-    }
-
-    ISOMEM_DEVICE void add(isomem_vector term) {
-        ISOMEM_UNROLL
-        for (int i = 0; i < ISOMEM_CHUNK; i++)
-            sums[i] = isomem_add(sums[i], element(term, i));
-    }
-
-    ISOMEM_DEVICE isomem_vector rounded() const {
-        isomem_lanes<uint32_t> pairs;
-        ISOMEM_UNROLL
-        for (int i = 0; i < ISOMEM_CHUNK / 2; i++)
-            pairs.at[i] = Format::round_pair(sums[2 * i], sums[2 * i + 1]);
-        return isomem_bit_cast<isomem_vector>(pairs);
-    }
-};
-
 struct isomem_tile_reduction {
     static constexpr uint32_t POLL_NS = 64;
 
@@ -66,6 +35,7 @@ struct isomem_tile_reduction {
     const isomem_gemm_output &out;
     const isomem_tile_order &order;
     uint32_t blocks;
+    bool reports_in_line = false; // as in isomem_report_fault
 
     // Sending. Warps that write rows call await_room first; once all have written, one warp calls announce_sent.
 
@@ -156,7 +126,7 @@ struct isomem_tile_reduction {
                    shmemx_keep_waiting(call, deadline, rank))
                 isomem_sleep_ns(POLL_NS);
         });
-        isomem_report_fault(call);
+        reports_in_line ? isomem_report_fault<true>(call) : isomem_report_fault(call);
         return shmemx_all_well(call, shmemx_warp_t());
     }
 
@@ -228,12 +198,12 @@ struct isomem_tile_reduction {
             }
             ISOMEM_UNROLL
             for (int d = 0; d < Depth; d++) {
-                isomem_chunk_sum<Format> chunk(terms[d][0]);
+                isomem_running_sum chunk;
                 ISOMEM_UNROLL
-                for (int rank = 1; rank < Width; rank++)
+                for (int rank = 0; rank < Width; rank++)
                     if (is_rank(rank))
-                        chunk.add(terms[d][rank]);
-                const isomem_vector sum = chunk.rounded();
+                        chunk.add(Format(), terms[d][rank]);
+                const isomem_vector sum = chunk.rounded(Format(), 1);
                 isomem_vector *to = sums + (uint64_t)row(d) * pitch;
                 if (!out.symmetric)
                     isomem_store_weak(to, sum);
@@ -254,18 +224,20 @@ struct isomem_tile_reduction {
         for (uint32_t row = worker.warp; row < mine.count; row += worker.warps) {
             const isomem_vector *terms =
                 inbox(index, 0) + (row * ISOMEM_ROW_VECTORS + isomem_swizzled(mine.first + row, lane()));
-            isomem_chunk_sum<Format> chunk(isomem_load_weak(terms));
+            isomem_running_sum chunk;
+            chunk.add(Format(), isomem_load_weak(terms));
             ISOMEM_NO_UNROLL
             for (int rank = 1; rank < team.size; rank++)
-                chunk.add(isomem_load_weak(terms + rank * isomem_part_vectors(team.size)));
+                chunk.add(Format(), isomem_load_weak(terms + rank * isomem_part_vectors(team.size)));
+            const isomem_vector sum = chunk.rounded(Format(), 1);
             uint16_t *to = isomem_element(out, mine.row + row, mine.column);
             if (out.kept)
-                isomem_store_chunk(out, to, mine.column, chunk.rounded());
+                isomem_store_chunk(out, to, mine.column, sum);
             else if (!out.symmetric)
-                isomem_store_weak(outbox(index) + (row * ISOMEM_ROW_VECTORS + lane()), chunk.rounded());
+                isomem_store_weak(outbox(index) + (row * ISOMEM_ROW_VECTORS + lane()), sum);
             ISOMEM_NO_UNROLL
             for (int rank = 0; out.symmetric && rank < team.size; rank++)
-                isomem_store_chunk(out, isomem_peer(team, to, rank), mine.column, chunk.rounded());
+                isomem_store_chunk(out, isomem_peer(team, to, rank), mine.column, sum);
         }
     }
 

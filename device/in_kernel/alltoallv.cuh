@@ -12,23 +12,23 @@
 // what this PE sends to that rank, or where it receives from it, and is empty for any other pair.
 template <class PartOf, class Move>
 ISOMEM_DEVICE void isomem_each_pair(isomem_grid_calls<> &calls, PartOf part_of, Move move) {
-    const auto warps = [] { return (isomem_unforeseen(blockDim.x) / SHMEMX_WARP - 1) * gridDim.x; };
+    const auto warps = [] { return (isomem_block_size() / SHMEMX_WARP - 1) * isomem_grid_size(); };
     const auto shares = [&] { return warps() > (uint32_t)calls.grid.team->size ? warps() : calls.grid.team->size; };
     if (isomem_grid_block().rank() < SHMEMX_WARP)
         return;
     ISOMEM_NO_UNROLL
-    for (uint32_t share = (isomem_unforeseen(threadIdx.x) / SHMEMX_WARP - 1) * gridDim.x + blockIdx.x;
+    for (uint32_t share = (isomem_thread_index() / SHMEMX_WARP - 1) * isomem_grid_size() + isomem_block_index();
          !calls.grid.fault && share < shares(); share += warps()) {
         calls.run([&, index = share](shmemx_collective_t &call) ISOMEM_IN_LINE {
             const uint32_t npes = call.team.size, workers = shares() / npes * SHMEMX_WARP;
-            const uint32_t worker = index / npes * SHMEMX_WARP + threadIdx.x % SHMEMX_WARP;
+            const uint32_t worker = index / npes * SHMEMX_WARP + isomem_thread_index() % SHMEMX_WARP;
             const isomem_parts part = part_of(call, (int)(index % npes));
             const uint32_t columns = (uint32_t)(part.bytes + 15) / 16;
             if (worker >= columns || worker >= workers)
                 return;
             isomem_packet_job<isomem_parts> job = {isomem_packet_range_of(call, 0, columns, worker, workers), part};
             job.range.peer = (int)(index % npes), job.range.whole_columns = (uint32_t)part.whole(1);
-            isomem_phases<2, isomem_parts> phases = {job, 0};
+            isomem_phases<2, isomem_parts> phases = {{job, 0}};
             move(phases);
             call.fault = phases.fault;
         });
@@ -60,7 +60,7 @@ ISOMEM_DEVICE void isomem_finish_table(const isomem_table &table, int lane) {
     if (lane == 0)
         table.close();
     ISOMEM_NO_UNROLL
-    for (int rank = lane; rank < table.npes() && blockIdx.x == 0; rank += SHMEMX_WARP) {
+    for (int rank = lane; rank < table.npes() && isomem_block_index() == 0; rank += SHMEMX_WARP) {
         if (exchange.recv_offsets)
             exchange.recv_offsets[rank] = table.offset(rank, me);
         if (exchange.recv_counts)
@@ -78,7 +78,7 @@ ISOMEM_DEVICE void isomem_run_exchange(isomem_grid_calls<> &calls, const isomem_
         return isomem_table{{call, isomem_afresh(opened)}, isomem_afresh(exchange), memory.table};
     };
     calls.meet();
-    if (blockIdx.x == 0 && isomem_unforeseen(threadIdx.x) >= blockDim.x - SHMEMX_WARP)
+    if (isomem_block_index() == 0 && isomem_thread_index() >= isomem_block_size() - SHMEMX_WARP)
         calls.run([&](shmemx_collective_t &call) ISOMEM_IN_LINE {
             table_of(call).post<SHMEMX_ANY_WIDTH>(isomem_grid_block().rank() % SHMEMX_WARP);
         });
@@ -100,9 +100,7 @@ ISOMEM_DEVICE void isomem_run_exchange(isomem_grid_calls<> &calls, const isomem_
     isomem_each_pair(
         calls, [&](shmemx_collective_t &call, int rank) { return isomem_packets_from(table_of(call), rank); },
         [](auto &phases) ISOMEM_IN_LINE {
-            phases.template gather<4>(false, [&] {
-                return [&](int, uint32_t column, shmemx_b128_t value, bool) { phases.src.store(0, column, value); };
-            });
+            phases.template gather<4>(false, [&] { return isomem_parts_sink{phases.src, phases.range.whole_columns}; });
         });
     if (needs_bulk && calls.all_well())
         calls.run([&](shmemx_collective_t &call) ISOMEM_IN_LINE {

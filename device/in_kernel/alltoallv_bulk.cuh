@@ -38,18 +38,19 @@ ISOMEM_DEVICE void isomem_step_through_inboxes(const isomem_exchange_job &stored
                                                const isomem_exchange_memory &memory) {
     ISOMEM_NO_UNROLL
     for (uint32_t turn = 0; turn < 2; turn++) {
-        const uint32_t warp = isomem_unforeseen(threadIdx.x) / SHMEMX_WARP;
+        const uint32_t warp = isomem_thread_index() / SHMEMX_WARP;
         const bool sends = (turn + warp) % 2;
-        isomem_copy_light_legs(stored, warp, blockDim.x / SHMEMX_WARP, [&](const isomem_exchange_job &job, int rank) {
-            const shmemx_team_view_t &team = job.call.team;
-            const isomem_leg leg = (sends ? memory.out : memory.in).at[rank];
-            const uint32_t round = job.channel.steps - !sends; // it wraps before the first, and no leg is that long
-            const uint64_t done = (uint64_t)round * job.chunk;
-            const uint32_t box = (2 * job.channel.index + round % 2) * team.size + (sends ? team.rank : rank);
-            char *inbox = team.bulk + (uint64_t)box * job.chunk;
-            return isomem_leg{sends && rank != team.rank ? shmemx_peer(team, inbox, rank) : leg.to + done,
-                              sends ? leg.from + done : inbox, shmemx_piece(leg.bytes, done, job.chunk)};
-        });
+        isomem_copy_light_legs(
+            stored, warp, isomem_block_size() / SHMEMX_WARP, [&](const isomem_exchange_job &job, int rank) {
+                const shmemx_team_view_t &team = job.call.team;
+                const isomem_leg leg = (sends ? memory.out : memory.in).at[rank];
+                const uint32_t round = job.channel.steps - !sends; // it wraps before the first, and no leg is that long
+                const uint64_t done = (uint64_t)round * job.chunk;
+                const uint32_t box = (2 * job.channel.index + round % 2) * team.size + (sends ? team.rank : rank);
+                char *inbox = team.bulk + (uint64_t)box * job.chunk;
+                return isomem_leg{sends && rank != team.rank ? shmemx_peer(team, inbox, rank) : leg.to + done,
+                                  sends ? leg.from + done : inbox, shmemx_piece(leg.bytes, done, job.chunk)};
+            });
     }
 }
 
@@ -62,8 +63,8 @@ ISOMEM_DEVICE void isomem_run_exchange_in_bulk(isomem_exchange_job &stored, isom
     job.chunk = slices.bytes();
     isomem_lay_out_legs({{job.call, job.opened}, job.exchange, memory.table}, memory, slices);
     if (!isomem_afresh(stored).chunk) {
-        isomem_copy_light_legs(stored, isomem_unforeseen(threadIdx.x) / SHMEMX_WARP * gridDim.x + blockIdx.x,
-                               blockDim.x / SHMEMX_WARP * gridDim.x,
+        isomem_copy_light_legs(stored, isomem_thread_index() / SHMEMX_WARP * isomem_grid_size() + isomem_block_index(),
+                               isomem_block_size() / SHMEMX_WARP * isomem_grid_size(),
                                [&](const isomem_exchange_job &, int rank) { return memory.out.at[rank]; });
         shmemx_finish_grid<isomem_grid_block>(isomem_afresh(stored).call);
         return;

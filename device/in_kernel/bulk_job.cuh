@@ -9,7 +9,7 @@
 struct isomem_bulk_call {
     shmemx_collective_t call;
     uint32_t chunk; // the bytes of each part that a block stages in one step
-    shmemx_channel_t<isomem_grid_block> channel = {{}, blockIdx.x, gridDim.x};
+    shmemx_channel_t<isomem_grid_block> channel = {{}, isomem_block_index(), isomem_grid_size()};
 };
 
 struct isomem_bulk_job : isomem_bulk_call {

@@ -5,17 +5,18 @@
 #include "../base/light_copy.cuh"
 #include "../protocol/tiles.cuh"
 
-constexpr uint32_t ISOMEM_LIGHT_TILE = 4096;
+constexpr int ISOMEM_LIGHT_DEPTH = 6; // the vectors in flight in each lane
+constexpr uint32_t ISOMEM_LIGHT_TILE = 2 * ISOMEM_LIGHT_DEPTH * 16 * SHMEMX_WARP;
 
 // At most ISOMEM_LIGHT_TILE bytes, to every address that each_target(function) names, which are aligned like `to`.
 template <class Targets>
 ISOMEM_DEVICE void isomem_copy_light_tile(const char *to, const char *from, uint32_t bytes, Targets each_target) {
-    const auto lane = [] { return isomem_unforeseen(threadIdx.x) % SHMEMX_WARP; };
+    const auto lane = [] { return isomem_thread_index() % SHMEMX_WARP; };
     if (__builtin_expect(((uintptr_t)to | (uintptr_t)from | bytes) % 16, 0))
         return each_target([&](char *target) {
             isomem_copy_by_runs<isomem_to_peer, SHMEMX_WARP>((int)lane(), SHMEMX_WARP, target, from, bytes);
         });
-    constexpr int depth = 4, apart = 16 * SHMEMX_WARP;
+    constexpr int depth = ISOMEM_LIGHT_DEPTH, apart = 16 * SHMEMX_WARP;
     ISOMEM_NO_UNROLL
     for (uint32_t at = 16 * lane(); at < bytes; at += depth * apart) {
         const uint32_t left = isomem_opaque(bytes - at);

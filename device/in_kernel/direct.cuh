@@ -16,8 +16,8 @@ ISOMEM_DEVICE void isomem_reduce_direct(const isomem_bulk_job &stored, isomem_op
     int npes = team->size;
     const char *const end = src.base + src.bytes;
     ISOMEM_NO_UNROLL
-    for (const char *mine = src.base + 16ull * (blockIdx.x * blockDim.x + threadIdx.x); mine < end;
-         mine += 16ull * gridDim.x * blockDim.x, isomem_forget(npes)) {
+    for (const char *mine = src.base + 16 * (isomem_block_index() * isomem_block_size() + isomem_thread_index());
+         mine < end; mine += 16 * isomem_grid_size() * isomem_block_size(), isomem_forget(npes)) {
         const shmemx_b128_t result =
             isomem_reduce_batches(how, npes, [&](int first, isomem_batch &terms) ISOMEM_IN_LINE {
                 const char *theirs[ISOMEM_BATCH];
@@ -46,8 +46,8 @@ ISOMEM_DEVICE void isomem_reduce_direct(const isomem_bulk_job &stored, isomem_op
 // It reads each byte of src once.
 ISOMEM_DEVICE void isomem_gather_direct(const isomem_bulk_job &stored) {
     ISOMEM_NO_UNROLL
-    for (uint32_t tile = isomem_unforeseen(threadIdx.x) / SHMEMX_WARP * gridDim.x + blockIdx.x;;
-         tile += blockDim.x / SHMEMX_WARP * gridDim.x) {
+    for (uint32_t tile = isomem_thread_index() / SHMEMX_WARP * isomem_grid_size() + isomem_block_index();;
+         tile += isomem_block_size() / SHMEMX_WARP * isomem_grid_size()) {
         const isomem_bulk_job &job = isomem_afresh(stored);
         const shmemx_team_view_t &team = job.call.team;
         const uint64_t at = (uint64_t)tile * ISOMEM_LIGHT_TILE;

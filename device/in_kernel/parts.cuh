@@ -3,8 +3,9 @@
 #define ISOMEM_DEVICE_IN_KERNEL_PARTS_CUH
 
 #include "../protocol/buffer.cuh"
+#include "../protocol/tiles.cuh"
 
-// With a stride of 0, every rank has the same part. It is also a source of phases.cuh.
+// With a stride of 0, every rank has the same part. It is also a source of packet_worker.cuh.
 struct alignas(16) isomem_parts {
     static constexpr bool MAY_BE_RAGGED = true;
     char *base;

@@ -12,14 +12,46 @@
 // The values stay the same, but nothing that the compiler has derived from them is kept.
 template <class... Values>
 ISOMEM_DEVICE void isomem_forget(Values &...values) {
-    const uint32_t zero = isomem_unforeseen_zero();
+    const uint32_t zero = isomem_unforeseen(0u);
     ((values = (Values)((uint64_t)values + zero)), ...); // NOLINT(performance-no-int-to-ptr)
 }
 
-// A block of one dimension.
+// Every lane of a warp runs work(), which leaves these values as they are. The lanes have the same ones, so if they are
+// Packed they take a single register meanwhile, a word in each lane.
+template <bool Packed, class Work, class... Values>
+ISOMEM_DEVICE void isomem_set_aside(Work work, Values &...values) {
+    static_assert((sizeof(Values) + ...) <= ISOMEM_WARP * sizeof(uint32_t), "a word for each lane");
+    if constexpr (!Packed)
+        return work();
+    const auto each_word = [&](auto replace) ISOMEM_IN_LINE {
+        int lane = 0;
+        const auto of = [&](auto &value) {
+            uint32_t words[sizeof value / sizeof(uint32_t)];
+            memcpy(words, &value, sizeof words);
+            for (uint32_t &word : words)
+                word = replace(word, lane++);
+            memcpy(&value, words, sizeof words);
+        };
+        (of(values), ...);
+    };
+    const int own_lane = (int)(isomem_unforeseen(threadIdx.x) % ISOMEM_WARP);
+    uint32_t packed = 0;
+    each_word([&](uint32_t word, int lane) { return packed = lane == own_lane ? word : packed, word; });
+    work();
+    each_word([&](uint32_t, int lane) { return isomem_from_lane(packed, lane); });
+}
+
+// A thread's place in a grid of one dimension. What is derived from the built-in variables themselves would be worked
+// out once, and held through the whole kernel.
+ISOMEM_DEVICE uint32_t isomem_grid_fact(uint32_t value) { return isomem_opaque(value | isomem_unforeseen(0u)); }
+ISOMEM_DEVICE uint32_t isomem_thread_index() { return isomem_grid_fact(threadIdx.x); }
+ISOMEM_DEVICE uint32_t isomem_block_size() { return isomem_grid_fact(blockDim.x); }
+ISOMEM_DEVICE uint32_t isomem_block_index() { return isomem_grid_fact(blockIdx.x); }
+ISOMEM_DEVICE uint32_t isomem_grid_size() { return isomem_grid_fact(gridDim.x); }
+
 struct isomem_grid_block : isomem_block_group {
-    ISOMEM_DEVICE int rank() const { return (int)isomem_unforeseen(threadIdx.x); }
-    ISOMEM_DEVICE int size() const { return (int)blockDim.x; }
+    ISOMEM_DEVICE int rank() const { return (int)isomem_thread_index(); }
+    ISOMEM_DEVICE int size() const { return (int)isomem_block_size(); }
 };
 
 #endif

@@ -57,9 +57,9 @@ ISOMEM_DEVICE_COLD int isomem_meet_blocks(const isomem_team_view &team, const ch
     return fault;
 }
 
-// The calls that one function of the program's makes, each between open and close. If they are Light, the grid lies in
-// memory from here on.
-template <bool Light = true>
+// The calls that one function of the program's makes, each between open and close. If they are OnStack, the grid lies
+// in memory from here on.
+template <bool OnStack = true>
 struct isomem_grid_calls {
     shmemx_grid_t &grid;
     const char *name;
@@ -67,14 +67,14 @@ struct isomem_grid_calls {
 
     ISOMEM_DEVICE isomem_grid_calls(shmemx_grid_t &of, const char *function, isomem_signature &what)
         : grid(of), name(function), signature(what) {
-        if (Light)
+        if (OnStack)
             isomem_in_memory(grid);
         what.algorithm |= ISOMEM_SIGNATURE_IN_KERNEL;
-        what.blocks = (uint16_t)isomem_unforeseen(gridDim.x), what.threads = (uint16_t)isomem_unforeseen(blockDim.x);
+        what.blocks = (uint16_t)isomem_grid_size(), what.threads = (uint16_t)isomem_block_size();
     }
 
     ISOMEM_DEVICE shmemx_collective_t call() const {
-        return {*grid.team, Light ? isomem_afresh(signature) : signature, grid.count, grid.fault};
+        return {*grid.team, OnStack ? isomem_afresh(signature) : signature, grid.count, grid.fault};
     }
 
     // Runs function(call), and keeps its fault.
@@ -108,13 +108,13 @@ struct isomem_grid_calls {
     // For a packet algorithm. The grid's last warp moves its data afterwards, so that it cannot wait for data that a PE
     // in another call never sends.
     ISOMEM_DEVICE void sign() {
-        if (blockIdx.x != gridDim.x - 1 || isomem_unforeseen(threadIdx.x) < blockDim.x - ISOMEM_WARP)
+        if (isomem_block_index() != isomem_grid_size() - 1 || isomem_thread_index() < isomem_block_size() - ISOMEM_WARP)
             return;
         run([](shmemx_collective_t &call) ISOMEM_IN_LINE {
-            const int lane = (int)(isomem_unforeseen(threadIdx.x) % ISOMEM_WARP);
+            const int lane = (int)(isomem_thread_index() % ISOMEM_WARP);
             isomem_post_signature(call, lane, [] {});
             isomem_check_signatures<false>(call, lane);
-            isomem_report_fault<Light>(call);
+            isomem_report_fault<OnStack>(call);
             shmemx_all_well(call, shmemx_warp_t());
         });
     }
@@ -126,17 +126,17 @@ struct isomem_grid_calls {
             return;
         run([](shmemx_collective_t &call) ISOMEM_IN_LINE {
             const int lane = isomem_grid_block().rank();
-            if (blockIdx.x == 0)
+            if (isomem_block_index() == 0)
                 isomem_post_signature(call, lane, [] {});
             isomem_check_signatures<true>(call, lane);
-            isomem_report_fault<Light>(call);
+            isomem_report_fault<OnStack>(call);
         });
     }
 
     // Synchronises the block, once any fault of its threads has been reported.
     ISOMEM_DEVICE bool all_well() {
         if (__builtin_expect(grid.fault, 0))
-            run([](shmemx_collective_t &call) ISOMEM_IN_LINE { isomem_report_fault<Light>(call); });
+            run([](shmemx_collective_t &call) ISOMEM_IN_LINE { isomem_report_fault<OnStack>(call); });
         grid.fault = isomem_sync_block_any(grid.fault) ? ISOMEM_FAULT_NEIGHBOUR : 0;
         return !grid.fault;
     }

@@ -23,7 +23,7 @@ struct isomem_staged_chunk {
     int number;
 
     ISOMEM_DEVICE uint64_t start() const {
-        return ((uint64_t)(number < 0 ? 0 : number) * gridDim.x + blockIdx.x) * job.chunk;
+        return ((uint64_t)(number < 0 ? 0 : number) * isomem_grid_size() + isomem_block_index()) * job.chunk;
     }
     ISOMEM_DEVICE bool exists() const { return number >= 0 && start() < job.src.bytes; }
 
@@ -34,7 +34,7 @@ struct isomem_staged_chunk {
 
     ISOMEM_DEVICE char *box(uint32_t index) const {
         const uint32_t boxes = isomem_staged_boxes<Reduces, Gathers>(job.call.team.size);
-        return job.call.team.bulk + (uint64_t)(blockIdx.x * boxes + 2 * index + (number & 1)) * job.chunk;
+        return job.call.team.bulk + (uint64_t)(isomem_block_index() * boxes + 2 * index + (number & 1)) * job.chunk;
     }
     ISOMEM_DEVICE char *inbox(int sender) const { return box(Gathers + sender); }
     ISOMEM_DEVICE char *outbox() const { return box(0); }
@@ -67,7 +67,7 @@ ISOMEM_DEVICE isomem_leg isomem_staged_copy_at(const isomem_bulk_job &job, int s
 template <bool Reduces, bool Gathers>
 ISOMEM_DEVICE void isomem_copy_staged(const isomem_bulk_job &stored) {
     ISOMEM_NO_UNROLL
-    for (uint32_t tile = isomem_unforeseen(threadIdx.x) / SHMEMX_WARP;; tile += blockDim.x / SHMEMX_WARP) {
+    for (uint32_t tile = isomem_thread_index() / SHMEMX_WARP;; tile += isomem_block_size() / SHMEMX_WARP) {
         const isomem_bulk_job &job = isomem_afresh(stored);
         const uint32_t copies = isomem_staged_copies<Reduces, Gathers>(job.call.team.size);
         const uint32_t longest = shmemx_piece(job.src.bytes, 0, job.chunk);
@@ -87,7 +87,7 @@ ISOMEM_DEVICE void isomem_reduce_staged(const isomem_bulk_job &stored, isomem_op
         return isomem_staged_chunk<true, Gathers>{job, (int)job.channel.steps - 1};
     };
     ISOMEM_NO_UNROLL
-    for (uint32_t column = isomem_unforeseen(threadIdx.x);; column += blockDim.x) {
+    for (uint32_t column = isomem_thread_index();; column += isomem_block_size()) {
         const auto now = chunk();
         const int me = now.job.call.team.rank;
         const shmemx_buffer_t<> src = now.in(now.job.src, me);

@@ -11,7 +11,7 @@ struct isomem_tiles_job {
     isomem_tile_order order;
     uint32_t blocks;
 
-    ISOMEM_DEVICE isomem_tile_reduction reduction() { return {call, out, order, blocks}; }
+    ISOMEM_DEVICE isomem_tile_reduction reduction() { return {call, out, order, blocks, true}; }
 };
 
 #endif

@@ -19,8 +19,9 @@ ISOMEM_DEVICE uint64_t isomem_heap_offset(const void *address, uint64_t bytes) {
 // A call on whole buffers, as each thread keeps it in memory.
 struct isomem_whole_buffers {
     isomem_parts dest, src;
-    uint32_t chunk; // as in isomem_bulk_call; 0 for packets
-    bool direct;    // whether bulk needs no staging
+    uint32_t whole_in_dest; // columns, as in isomem_packet_range
+    uint32_t chunk;         // as in isomem_bulk_call; 0 for packets
+    bool direct;            // whether bulk needs no staging
 };
 
 // Takes as many columns as fit the packet area, and leaves `buffers` at the rest.
@@ -31,18 +32,17 @@ ISOMEM_DEVICE void isomem_run_in_packets(shmemx_collective_t &call, isomem_whole
     const bool two_hops = Reduces && Gathers && src.stride;
     const uint32_t columns = shmemx_piece((src.bytes + 15) / 16, 0, call.team.packet_row / (two_hops ? 2 : 1));
     isomem_packet_job<isomem_parts> job = {
-        isomem_packet_range_of(call, 0, columns, isomem_unforeseen(blockIdx.x) * blockDim.x + threadIdx.x,
-                               gridDim.x * blockDim.x),
+        isomem_packet_range_of(call, 0, columns, isomem_block_index() * isomem_block_size() + isomem_thread_index(),
+                               isomem_grid_size() * isomem_block_size()),
         src};
-    const uint32_t whole_in_src = shmemx_piece(src.whole(job.range.size), 0, columns);
-    job.range.whole_columns = shmemx_piece(isomem_afresh(buffers).dest.whole(job.range.size), 0, whole_in_src);
+    job.range.whole_columns = shmemx_piece(src.whole(job.range.size), 0, columns);
+    isomem_whole_buffers &now = isomem_afresh(buffers);
+    now.whole_in_dest = shmemx_piece(now.dest.whole(job.range.size), 0, columns);
     const auto sink = [&] {
-        return [dest = isomem_afresh(buffers).dest](int rank, uint32_t column, shmemx_b128_t value, bool is_ragged) {
-            __builtin_expect(is_ragged, 0) ? dest.store(rank, column, value)
-                                           : shmemx_store(dest.address(rank, column), value);
-        };
+        const isomem_whole_buffers &kept = isomem_afresh(buffers);
+        return isomem_parts_sink{kept.dest, kept.whole_in_dest};
     };
-    isomem_phases<SHMEMX_ANY_WIDTH, isomem_parts> phases = {job, call.fault};
+    isomem_phases<SHMEMX_ANY_WIDTH, isomem_parts> phases = {{job, call.fault}};
     if constexpr (Reduces && Gathers)
         phases.allreduce(how, two_hops, sink);
     else if constexpr (Reduces)
@@ -68,10 +68,17 @@ template <bool Reduces, bool Gathers>
 ISOMEM_DEVICE bool isomem_grid_run(shmemx_grid_t &grid, const char *name, isomem_signature signature, isomem_parts dest,
                                    isomem_parts src, bool direct) {
     const isomem_operation how = {(shmemx_dtype_t)signature.dtype, (shmemx_op_t)signature.op};
-    isomem_whole_buffers buffers = {dest, src, 0, direct};
+    isomem_whole_buffers buffers = {dest, src, 0, 0, direct};
     if (signature.algorithm == SHMEMX_ALGORITHM_BULK || signature.algorithm == SHMEMX_ALGORITHM_TWOSHOT) {
-        const uint32_t boxes = gridDim.x * isomem_staged_boxes<Reduces, Gathers>(grid.team->size);
-        buffers.chunk = 16 * shmemx_piece(grid.team->bulk_bytes / 16 / boxes, 0, 4 * blockDim.x);
+        const uint32_t boxes = isomem_grid_size() * isomem_staged_boxes<Reduces, Gathers>(grid.team->size);
+        // A step costs a trip to the peers, so a long buffer takes longer ones, and still enough to overlap the phases.
+        constexpr uint32_t least_steps = 4, most_units = 4;
+        const uint32_t unit = 4 * isomem_block_size();
+        const uint32_t units = shmemx_piece(src.bytes / 16, 0, ~0u) / (unit * least_steps * isomem_grid_size());
+        buffers.chunk = 16 * shmemx_piece(grid.team->bulk_bytes / 16 / boxes, 0,
+                                          unit * (units < 1            ? 1
+                                                  : units < most_units ? units
+                                                                       : most_units));
     }
     isomem_grid_calls<> calls(grid, name, signature);
     grid.settled = false; // the program's threads may have written the input since

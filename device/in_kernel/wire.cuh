@@ -12,7 +12,7 @@ struct isomem_packet_range {
     int rank, size;
     int peer; // the only one, with a Width of 2
     uint32_t packet_row, columns, worker, workers;
-    uint32_t whole_columns; // so many are an aligned vector in every part of the source and of the sink
+    uint32_t whole_columns; // so many are an aligned vector in every part of the source
 
     // Sixteen bytes that are never the sentinel. Loads under conditions would queue, so an unwanted one takes these.
     ISOMEM_DEVICE const shmemx_b128_t *spare() const {
@@ -72,6 +72,14 @@ struct isomem_light_wire : isomem_packet_range {
             if (has(column, c))
                 function(c, column + c * workers);
         });
+    }
+
+    // The last of those.
+    template <int Count>
+    ISOMEM_DEVICE uint32_t last(uint32_t column) const {
+        uint32_t found = column;
+        each_column<Count>(column, [&](int, uint32_t at) { found = at; });
+        return found;
     }
 
     // No load may pass a store, so these are fetched first. The team's table is long enough for any batch.
@@ -136,7 +144,7 @@ struct isomem_light_wire : isomem_packet_range {
     // The long wait for one of those. Returns the fault, if any, as shmemx_collective_t has it.
     ISOMEM_DEVICE int await(uint32_t column, int i) const {
         const int sender = rank_of(i % BATCH),
-                  fault = isomem_await_slot<true>(*team, slot(sender, column + i / BATCH * workers));
+                  fault = isomem_await_slot_in_line<true>(*team, slot(sender, column + i / BATCH * workers));
         return fault ? isomem_fault_awaiting(fault, sender) : ISOMEM_FAULT_NONE;
     }
 

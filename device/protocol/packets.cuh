@@ -33,25 +33,24 @@ ISOMEM_DEVICE_COLD void isomem_send_escapes(const shmemx_team_view_t &team, int 
 }
 
 // The long way to wait for a slot: with the deadline, and with an eye on its escape. Returns the fault, if any.
-// A Leaf calls no other function and keeps its state in memory, which spares its caller's registers.
-template <bool Leaf = false>
-ISOMEM_DEVICE_COLD int isomem_await_slot(const shmemx_team_view_t &team, const shmemx_b128_t *slot) {
-    struct {
-        const shmemx_team_view_t &team;
-        const shmemx_b128_t *slot;
-        shmemx_deadline_t deadline;
-    } storage = {team, slot, {}}, &wait = Leaf ? isomem_in_memory(storage) : storage;
-    for (;;) {
-        const shmemx_b128_t value = shmemx_load_relaxed(wait.slot);
-        const uint8_t escaped = shmemx_load_relaxed(isomem_escape_of(wait.team, wait.slot));
+// A Leaf calls no function: a call amid a thread's loops takes registers to remember where its warp converges.
+template <bool Leaf>
+ISOMEM_DEVICE int isomem_await_slot_in_line(const shmemx_team_view_t &team, const shmemx_b128_t *slot) {
+    for (shmemx_deadline_t deadline = {};;) {
+        const shmemx_b128_t value = shmemx_load_relaxed(slot);
+        const uint8_t escaped = shmemx_load_relaxed(isomem_escape_of(team, slot));
         if (isomem_sentinel_halves(value) == escaped) {
             if (escaped)
-                shmemx_store_relaxed(isomem_escape_of(wait.team, wait.slot), (uint8_t)0);
+                shmemx_store_relaxed(isomem_escape_of(team, slot), (uint8_t)0);
             return ISOMEM_FAULT_NONE;
         }
-        if (const int fault = isomem_wait_fault<Leaf>(wait.team, wait.deadline))
+        if (const int fault = isomem_wait_fault<Leaf>(team, deadline))
             return fault;
     }
+}
+
+ISOMEM_DEVICE_COLD int isomem_await_slot(const shmemx_team_view_t &team, const shmemx_b128_t *slot) {
+    return isomem_await_slot_in_line<false>(team, slot);
 }
 
 // One thread's place in the rows of the packet area, before the call's number says which copy of them is in use.

@@ -76,6 +76,36 @@ ISOMEM_DEVICE shmemx_b128_t isomem_sum(shmemx_reduction_t how, const shmemx_b128
     return isomem_sum_floats(terms, npes, how.scale);
 }
 
+// The same bits as isomem_sum, for any number of terms that come one after another. -0 changes no sum.
+struct alignas(16) isomem_running_sum {
+    float at[8] = {-0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f};
+
+    template <class Format>
+    ISOMEM_DEVICE void add(Format, shmemx_b128_t term) {
+        shmemx_unrolled<4>([&](int i) {
+            const uint32_t word = isomem_bit_cast<isomem_lanes<uint32_t>>(term).at[i];
+            if constexpr (sizeof(typename Format::Stored) == 2) {
+                at[i] = isomem_add(at[i], Format::widen_low(word));
+                at[4 + i] = isomem_add(at[4 + i], Format::widen_high(word));
+            } else {
+                at[i] = isomem_add(at[i], isomem_bit_cast<float>(word));
+            }
+        });
+    }
+
+    template <class Format>
+    ISOMEM_DEVICE shmemx_b128_t rounded(Format, float scale) const {
+        isomem_lanes<uint32_t> words;
+        shmemx_unrolled<4>([&](int i) {
+            if constexpr (sizeof(typename Format::Stored) == 2)
+                words.at[i] = Format::round_pair(isomem_multiply(at[i], scale), isomem_multiply(at[4 + i], scale));
+            else
+                words.at[i] = (uint32_t)Format::round(isomem_multiply(at[i], scale));
+        });
+        return isomem_bit_cast<shmemx_b128_t>(words);
+    }
+};
+
 // The peers' terms are in rank order.
 template <int Width>
 ISOMEM_DEVICE shmemx_b128_t isomem_sum_with_peers(shmemx_reduction_t how, int own_rank, int npes, shmemx_b128_t own,

@@ -97,32 +97,28 @@ ISOMEM_DEVICE T isomem_opaque(T value) {
 }
 
 // The same for the assembler too, which sees through the above: it adds a zero that is only known as the code runs.
+// With a comparison it would hold both outcomes.
 template <class T>
 ISOMEM_DEVICE T isomem_unforeseen(T value) {
-    return value + (__activemask() == 0);
+    uint32_t zero;
+    asm volatile("{ activemask.b32 %0; min.u32 %0, %0, 1; sub.u32 %0, %0, 1; }" : "=r"(zero));
+    return value + zero;
 }
 
 // A variable of the thread's, such that the compiler keeps none of it in registers. A kernel is given as many of those
 // as its most demanding path needs, however rarely that runs.
 template <class T>
 ISOMEM_DEVICE T &isomem_in_memory(T &variable) {
-    T *address = &variable;
-    asm volatile("" : "+l"(address)::"memory");
-    return *address;
-}
-
-// For isomem_afresh, and to add to several values. With a comparison the assembler would hold both outcomes.
-ISOMEM_DEVICE uint32_t isomem_unforeseen_zero() {
-    uint32_t zero;
-    asm volatile("{ activemask.b32 %0; min.u32 %0, %0, 1; sub.u32 %0, %0, 1; }" : "=r"(zero));
-    return zero;
+    uint32_t address = (uint32_t)__cvta_generic_to_local(&variable);
+    asm volatile("" : "+r"(address)::"memory");
+    return *(T *)__builtin_assume_aligned(__cvta_local_to_generic(address), alignof(T));
 }
 
 // A variable of the thread's, which then lies in memory. Nothing that comes of it is worked out ahead of this point.
 // Each use waits for a load from the stack.
 template <class T>
 ISOMEM_DEVICE T &isomem_afresh(T &variable) {
-    const uint32_t address = isomem_opaque((uint32_t)__cvta_generic_to_local(&variable) + isomem_unforeseen_zero());
+    const uint32_t address = isomem_opaque(isomem_unforeseen((uint32_t)__cvta_generic_to_local(&variable)));
     return *(T *)__builtin_assume_aligned(__cvta_local_to_generic(address), alignof(T));
 }
 

@@ -4,7 +4,7 @@
 
 #define GRID_KERNEL(name, ...)                                                                                         \
     extern "C" __global__ void name(uint16_t *dest, const uint16_t *src, size_t count, int64_t *counts, int rounds,    \
-                                    shmem_team_t team) {                                                               \
+                                    shmem_team_t team, shmemx_dtype_t dtype, shmemx_op_t op) {                         \
         shmemx_grid_t grid = shmemx_grid_begin(team);                                                                  \
         for (int round = 0; round < rounds; round++) {                                                                 \
             __VA_ARGS__;                                                                                               \
@@ -15,16 +15,21 @@
 typedef shmemx_vector_t<uint16_t> Vector;
 
 // NOLINTBEGIN(misc-unused-parameters)
+#define ROWS(dtype, op)                                                                                                \
+    shmemx_grid_allreduce_rows(                                                                                        \
+        &grid, src, count, counts[0], dtype, op,                                                                       \
+        [&](size_t row, uint32_t i, Vector sum) { ((Vector *)dest)[row * 1024 + i] = sum; }, [](size_t) {})
+
+#ifndef __CUDACC_RDC__ // these would take minutes to compile
 GRID_KERNEL(any_grid_whole, {
     shmemx_grid_allreduce(&grid, dest, src, count, SHMEMX_BFLOAT16, SHMEMX_SUM);
     shmemx_grid_reduce_scatter(&grid, dest, src, count, SHMEMX_BFLOAT16, SHMEMX_SUM);
     shmemx_grid_allgather(&grid, dest, src, count);
     shmemx_grid_alltoallv(&grid, dest, count, counts, counts + 8, src, counts + 16, counts + 24, 4);
 })
-GRID_KERNEL(any_grid_rows,
-            shmemx_grid_allreduce_rows(
-                &grid, src, count, counts[0], SHMEMX_BFLOAT16, SHMEMX_SUM,
-                [&](size_t row, uint32_t i, Vector sum) { ((Vector *)dest)[row * 1024 + i] = sum; }, [](size_t) {}))
+GRID_KERNEL(any_grid_rows_of_any_type, ROWS(dtype, op))
+#endif
+GRID_KERNEL(any_grid_rows, ROWS(SHMEMX_BFLOAT16, SHMEMX_SUM))
 GRID_KERNEL(any_grid_tiles, {
     __shared__ Vector tile[1024];
     shmemx_grid_allreduce_tiles(

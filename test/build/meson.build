@@ -40,12 +40,8 @@ if have_cuda
     command: [nvcc, nvcc_flags, nvcc_quick_flags, nvcc_arch_flags, '-fatbin', '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'],
   )
 
-  # With -rdc the grid's collectives take minutes to compile, and fewer registers.
-  foreach name, job : {
-    'registers': [files('light_kernels.cu'), '-rdc=false -rdc=true'],
-    'grid-registers': [files('light_grid_kernels.cu'), '-rdc=false'],
-  }
-    test(name, python, args: [files('test_registers.py'), nvcc.full_path(), job], env: test_env, suite: 'build', timeout: 300)
+  foreach name, kernels : {'registers': files('light_kernels.cu'), 'grid-registers': files('light_grid_kernels.cu')}
+    test(name, python, args: [files('test_registers.py'), nvcc.full_path(), kernels], env: test_env, suite: 'build', timeout: 300)
   endforeach
   test('nvls-code', python, args: [files('test_nvls_code.py'), nvcc.full_path()], env: test_env, suite: 'build', timeout: 120)
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from commands import SOURCE, run
 
 NVCC, KERNELS = sys.argv.pop(1), sys.argv.pop(1)
-OPTIONS = sys.argv.pop(1).split()
+OPTIONS = ["-rdc=false", "-rdc=true"]
 LIMITS = {"light": 40, "any": 64}  # the second lets a block have 1,024 threads
 
 
@@ -40,8 +40,6 @@ class Registers(unittest.TestCase):
 
     def test_no_function_is_left_for_the_linker(self):
         """It would raise the counts, by as much as the function takes."""
-        if "-rdc=true" not in OPTIONS:
-            self.skipTest("nothing is linked")
         text = self.reports["-rdc=true"]
         functions = set(re.findall(r"Function properties for (\w+)", text))
         self.assertEqual(functions, set(re.findall(r"entry function '(\w+)'", text)))

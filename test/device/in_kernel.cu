@@ -28,13 +28,13 @@ static __global__ void __launch_bounds__(256, 2)
     sum_rows<256>(team, dest, src, rows, row_elems, repeats, finished);
 }
 
-// It has no launch bound, and yet must launch with 1,024 threads.
+// This and the next have no launch bound, and yet must launch with 1,024 threads.
 static __global__ void rows_kernel(shmem_team_t team, uint16_t *dest, const uint16_t *src, size_t rows,
                                    size_t row_elems, int repeats, uint64_t *finished) {
     sum_rows<1024>(team, dest, src, rows, row_elems, repeats, finished);
 }
 
-static __global__ void __launch_bounds__(1024, 1) chain_kernel(shmem_team_t team, Chain chain) {
+static __global__ void chain_kernel(shmem_team_t team, Chain chain) {
     const size_t total = chain.each * shmem_n_pes();
     shmemx_grid_t grid = shmemx_grid_begin(team);
     shmemx_grid_allreduce(&grid, chain.sums, chain.input, total, SHMEMX_UINT32, SHMEMX_SUM);

@@ -89,7 +89,6 @@ template <class T>
 T &isomem_in_memory(T &variable) {
     return variable;
 }
-inline uint32_t isomem_unforeseen_zero() { return 0; }
 template <class T>
 T &isomem_afresh(T &variable) {
     return variable;
