@@ -114,7 +114,7 @@ struct isomem_grid_calls {
             const int lane = (int)(isomem_thread_index() % ISOMEM_WARP);
             isomem_post_signature(call, lane, [] {});
             isomem_check_signatures<false>(call, lane);
-            isomem_report_fault<OnStack>(call);
+            isomem_report_fault<true>(call);
             shmemx_all_well(call, shmemx_warp_t());
         });
     }
@@ -129,14 +129,14 @@ struct isomem_grid_calls {
             if (isomem_block_index() == 0)
                 isomem_post_signature(call, lane, [] {});
             isomem_check_signatures<true>(call, lane);
-            isomem_report_fault<OnStack>(call);
+            isomem_report_fault<true>(call);
         });
     }
 
     // Synchronises the block, once any fault of its threads has been reported.
     ISOMEM_DEVICE bool all_well() {
         if (__builtin_expect(grid.fault, 0))
-            run([](shmemx_collective_t &call) ISOMEM_IN_LINE { isomem_report_fault<OnStack>(call); });
+            run([](shmemx_collective_t &call) ISOMEM_IN_LINE { isomem_report_fault<true>(call); });
         grid.fault = isomem_sync_block_any(grid.fault) ? ISOMEM_FAULT_NEIGHBOUR : 0;
         return !grid.fault;
     }

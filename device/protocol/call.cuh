@@ -94,31 +94,22 @@ ISOMEM_DEVICE void isomem_report_call_in_line(const shmemx_team_view_t &team, co
         return;
     isomem_report &report = team.page->report;
     uint64_t missing = 0, theirs[ISOMEM_SIGNATURE_PARTS] = {};
-    const uint64_t *mine = (const uint64_t *)&signature;
-    // A word at a time, since every kernel is given the registers that this takes.
-    const auto each_word = [](auto function) {
-        ISOMEM_NO_UNROLL
-        for (int i = 0; i < ISOMEM_SIGNATURE_PARTS; i++)
-            function(i);
-    };
-    each_word([&](int i) { isomem_write_as((uint64_t *)&report.mine + i, isomem_read_as<uint64_t>(mine + i)); });
+    const auto differs = [&](int i) { return theirs[i] != isomem_read_as<uint64_t>((const uint64_t *)&signature + i); };
     ISOMEM_NO_UNROLL
     for (int rank = 0; rank < team.size && fault != ISOMEM_FAULT_CONCURRENT; rank++) {
         if (rank == team.rank)
             continue;
         if (!isomem_read_signature(team, number, rank, theirs)) {
             missing |= (uint64_t)(shmemx_load_relaxed(&team.header->votes[rank].call) != number + 1) << rank;
-            continue;
-        }
-        bool differs = false;
-        each_word([&](int i) { differs |= theirs[i] != isomem_read_as<uint64_t>(mine + i); });
-        if (differs) {
-            each_word([&](int i) { isomem_write_as((uint64_t *)&report.theirs + i, theirs[i]); });
+        } else if (differs(0) || differs(1) || differs(2) || differs(3)) {
+            for (int i = 0; i < ISOMEM_SIGNATURE_PARTS; i++)
+                isomem_write_as((uint64_t *)&report.theirs + i, theirs[i]);
             fault = ISOMEM_FAULT_MISMATCH, awaited = rank;
             break;
         }
     }
     report.wait = ISOMEM_WAIT_COLLECTIVE, report.number = number, report.missing = missing, report.rank = awaited;
+    report.mine = signature;
     isomem_post_report(team, fault, "");
 }
 

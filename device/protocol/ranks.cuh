@@ -14,6 +14,11 @@ struct shmemx_unscaled_t {
     ISOMEM_DEVICE shmemx_b128_t operator()(shmemx_b128_t value) const { return value; }
 };
 
+template <class Scale>
+inline constexpr bool isomem_scales = true;
+template <>
+inline constexpr bool isomem_scales<shmemx_unscaled_t> = false;
+
 template <int Width>
 struct shmemx_ranks_t {
     int count;
@@ -85,7 +90,11 @@ struct shmemx_ranks_t {
                      reduce(how, [&](int first, Batch &terms) { fetch(first, column, terms), scale_all(terms); }));
             } else {
                 Batch terms[Depth] = {};
-                deep<Depth>(column, end, stride, [&](Index c, int d) { fetch(0, c, terms[d]); });
+                // With a branch between them, the compiler would scale one column before it loads the next.
+                if (isomem_scales<Scale> && column + (Depth - 1) * stride < end)
+                    shmemx_unrolled<Depth>([&](int d) { fetch(0, column + d * stride, terms[d]); });
+                else
+                    deep<Depth>(column, end, stride, [&](Index c, int d) { fetch(0, c, terms[d]); });
                 deep<Depth>(column, end, stride,
                             [&](Index c, int d) { scale_all(terms[d]), emit(c, isomem_sum(how, terms[d], count)); });
             }
