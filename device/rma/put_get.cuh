@@ -45,7 +45,7 @@ ISOMEM_DEVICE void isomem_move_remote(Group group, const isomem_transfer_call &w
          what.size, what.pe},
         (uint32_t)group.rank(),
         (uint32_t)group.size()};
-    isomem_in_memory(transfer).run();
+    isomem_opaque(&transfer)->run(); // with isomem_in_memory the compiler fetches its fields together
 }
 
 // A put or get with a bad argument or a remote PE.
@@ -128,11 +128,12 @@ ISOMEM_DEVICE_COLD void isomem_transfer_strided(Group group, const char *call, v
                                                 ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t nelems,
                                                 uint32_t size, int pe) {
     isomem_transfer_call storage = {call, dest, source, nelems, size, pe, dest_stride, source_stride};
-    const isomem_transfer_call &what = isomem_in_memory(storage);
-    isomem_complaint noted = {}, &complaint = isomem_in_memory(noted);
+    // With isomem_in_memory the compiler fetches the fields together, into eight registers more.
+    const isomem_transfer_call &what = *isomem_opaque(&storage);
+    isomem_complaint noted = {}, &complaint = *isomem_opaque(&noted);
     if (!isomem_check_pe(&complaint, what.pe) ||
         (what.nelems && !(isomem_check_strided(Way::PUTS, &complaint, what, "dest", what.dest, what.dest_stride) &&
-                          isomem_check_strided(!Way::PUTS, &complaint, isomem_in_memory(what), "source", what.source,
+                          isomem_check_strided(!Way::PUTS, &complaint, *isomem_opaque(&what), "source", what.source,
                                                what.source_stride))))
         return complaint.report(isomem_state.world, what.call);
     group.sync();

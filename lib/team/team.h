@@ -140,7 +140,7 @@ int isomem_team_raise_second_hand(struct isomem_team *team, int code);
 /* Tells them of the team's error, if this PE has not. */
 void isomem_team_publish_error(struct isomem_team *team);
 
-/* The message of an error that a member found itself, `likely_rank`'s if it has one. Null while there is none. */
+/* An error that a member found itself, `likely_rank`'s if it has one. The message is null while there is none. */
 struct isomem_cause {
     const char *message;
     int code;
