@@ -2,6 +2,7 @@
 //
 // The source has address(rank, column) for a vector of that rank's part, and addresses(rank, column)(k) for that of the
 // k-th rank after it. If it MAY_BE_RAGGED, only its load(rank, column) serves from the range's whole_columns on.
+// WAITS_AS_LEAF is as in isomem_await_slot_in_line; it pays only where the caller's loops are deep.
 #ifndef ISOMEM_DEVICE_IN_KERNEL_PACKET_WORKER_CUH
 #define ISOMEM_DEVICE_IN_KERNEL_PACKET_WORKER_CUH
 
@@ -136,7 +137,8 @@ struct isomem_packet_worker {
             const Wire from = wire(first, second_hop);
             late &= from.template packets<Count>(column);
             settled = isomem_opaque(late ? settled | 1u << isomem_lowest_bit(late) : all);
-            fault = late ? from.await(column, isomem_lowest_bit(late)) : ISOMEM_FAULT_NONE;
+            fault =
+                late ? from.template await<Source::WAITS_AS_LEAF>(column, isomem_lowest_bit(late)) : ISOMEM_FAULT_NONE;
             recall();
             polls = ISOMEM_POLLS_PER_CHECK; // so that it is not held meanwhile
             settled = isomem_opaque(fault ? all : settled);

@@ -7,7 +7,7 @@
 
 // With a stride of 0, every rank has the same part. It is also a source of packet_worker.cuh.
 struct alignas(16) isomem_parts {
-    static constexpr bool MAY_BE_RAGGED = true;
+    static constexpr bool MAY_BE_RAGGED = true, WAITS_AS_LEAF = false;
     char *base;
     uint64_t stride, bytes; // of one part
     uint64_t total;         // the last parts are short, or empty, if this ends first

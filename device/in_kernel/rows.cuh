@@ -8,7 +8,7 @@
 
 // A source of packet_worker.cuh. In two hops each rank has a slice of the row, and the last ones may be short.
 struct isomem_row {
-    static constexpr bool MAY_BE_RAGGED = false;
+    static constexpr bool MAY_BE_RAGGED = false, WAITS_AS_LEAF = true;
     const shmemx_b128_t *base;
     uint32_t vectors, stride; // 0 in one hop
 

@@ -142,9 +142,10 @@ struct isomem_light_wire : isomem_packet_range {
     }
 
     // The long wait for one of those. Returns the fault, if any, as shmemx_collective_t has it.
+    template <bool Leaf>
     ISOMEM_DEVICE int await(uint32_t column, int i) const {
         const int sender = rank_of(i % BATCH),
-                  fault = isomem_await_slot_in_line<true>(*team, slot(sender, column + i / BATCH * workers));
+                  fault = isomem_await_slot_in_line<Leaf>(*team, slot(sender, column + i / BATCH * workers));
         return fault ? isomem_fault_awaiting(fault, sender) : ISOMEM_FAULT_NONE;
     }
 

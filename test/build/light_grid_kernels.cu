@@ -27,6 +27,7 @@ GRID_KERNEL(any_grid_whole, {
     shmemx_grid_allgather(&grid, dest, src, count);
     shmemx_grid_alltoallv(&grid, dest, count, counts, counts + 8, src, counts + 16, counts + 24, 4);
 })
+GRID_KERNEL(any_grid_allreduce_of_any_type, shmemx_grid_allreduce(&grid, dest, src, count, dtype, op))
 GRID_KERNEL(any_grid_rows_of_any_type, ROWS(dtype, op))
 #endif
 GRID_KERNEL(any_grid_rows, ROWS(SHMEMX_BFLOAT16, SHMEMX_SUM))
