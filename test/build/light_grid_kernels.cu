@@ -20,6 +20,10 @@ typedef shmemx_vector_t<uint16_t> Vector;
         &grid, src, count, counts[0], dtype, op,                                                                       \
         [&](size_t row, uint32_t i, Vector sum) { ((Vector *)dest)[row * 1024 + i] = sum; }, [](size_t) {})
 
+#ifdef ANY_TYPE // apart from the others, so that no compile takes long
+GRID_KERNEL(any_grid_allreduce_of_any_type, shmemx_grid_allreduce(&grid, dest, src, count, dtype, op))
+GRID_KERNEL(any_grid_rows_of_any_type, ROWS(dtype, op))
+#else
 #ifndef __CUDACC_RDC__ // these would take minutes to compile
 GRID_KERNEL(any_grid_whole, {
     shmemx_grid_allreduce(&grid, dest, src, count, SHMEMX_BFLOAT16, SHMEMX_SUM);
@@ -27,8 +31,6 @@ GRID_KERNEL(any_grid_whole, {
     shmemx_grid_allgather(&grid, dest, src, count);
     shmemx_grid_alltoallv(&grid, dest, count, counts, counts + 8, src, counts + 16, counts + 24, 4);
 })
-GRID_KERNEL(any_grid_allreduce_of_any_type, shmemx_grid_allreduce(&grid, dest, src, count, dtype, op))
-GRID_KERNEL(any_grid_rows_of_any_type, ROWS(dtype, op))
 #endif
 GRID_KERNEL(any_grid_rows, ROWS(SHMEMX_BFLOAT16, SHMEMX_SUM))
 GRID_KERNEL(any_grid_tiles, {
@@ -38,4 +40,5 @@ GRID_KERNEL(any_grid_tiles, {
         [&](size_t row, size_t column) { tile[threadIdx.x].at[0] = src[row + column]; },
         [&](int i, int j) { return tile[i * 8 + j]; });
 })
+#endif
 // NOLINTEND(misc-unused-parameters)

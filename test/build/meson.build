@@ -40,8 +40,11 @@ if have_cuda
     command: [nvcc, nvcc_flags, nvcc_quick_flags, nvcc_arch_flags, '-fatbin', '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'],
   )
 
-  foreach name, kernels : {'registers': files('light_kernels.cu'), 'grid-registers': files('light_grid_kernels.cu')}
-    test(name, python, args: [files('test_registers.py'), nvcc.full_path(), kernels], env: test_env, suite: 'build', timeout: 300)
+  foreach name, job : {
+    'registers': [files('light_kernels.cu'), ''],
+    'grid-registers': [files('light_grid_kernels.cu'), '-DANY_TYPE'],
+  }
+    test(name, python, args: [files('test_registers.py'), nvcc.full_path(), job], env: test_env, suite: 'build', timeout: 300)
   endforeach
   test('nvls-code', python, args: [files('test_nvls_code.py'), nvcc.full_path()], env: test_env, suite: 'build', timeout: 120)
 

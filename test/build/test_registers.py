@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from commands import SOURCE, run
 
 NVCC, KERNELS = sys.argv.pop(1), sys.argv.pop(1)
-OPTIONS = ["-rdc=false", "-rdc=true"]
+OPTIONS = ["-rdc=false", "-rdc=true", *sys.argv.pop(1).split()]
 LIMITS = {"light": 40, "any": 64}  # the second lets a block have 1,024 threads
 
 

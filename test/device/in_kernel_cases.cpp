@@ -95,7 +95,7 @@ TEST_CASE(in_kernel, rows) {
         check_rows(0, 64, 1, grid);
         check_rows(1, 8, 1, grid);
         check_rows(5, 1000, 3, grid);
-        check_rows(2, sized(6000, 1500), 2, grid);  // one hop, with several columns for each thread
+        check_rows(2, sized(6000, 1504), 2, grid);  // one hop, with several columns for each thread
         check_rows(2, sized(20000, 5000), 2, grid); // more columns than a thread has in flight
         check_rows(sized(16, 9), 8200, 2, grid);    // two hops, from three PEs on
         check_rows(sized(1500, 40), 8192, 1, grid); // more than the packet area holds

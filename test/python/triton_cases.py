@@ -135,6 +135,7 @@ def case_a_tensor_names_its_peers_copies():
 def failing(team, kind, pattern):
     """The block's kernel fails. Then the error sticks, in launches too, and the GPU and the world still work."""
     context = Context(team)
+    isomem.barrier()  # a PE cannot make a context once another has failed the team
     yield context
     synchronize()
     with raises(kind, pattern):
