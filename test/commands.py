@@ -11,11 +11,13 @@ BUILD = Path(os.environ["ISOMEM_BUILD"])
 ISOMEM_RUN = os.environ["ISOMEM_RUN"]
 
 
-def run(*command, status=0, env=None, **options):
+def run(*command, status=0, env=None, timeout=240, **options):
     """Runs a command and checks its exit status. A variable that `env` sets to None is removed."""
     variables = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
     words = [str(word) for word in command]
-    result = subprocess.run(words, env=variables, capture_output=True, text=True, timeout=240, check=False, **options)
+    result = subprocess.run(
+        words, env=variables, capture_output=True, text=True, timeout=timeout, check=False, **options
+    )
     assert result.returncode == status, f"{words} gave {result.returncode}:\n{result.stdout}{result.stderr}"
     return result
 

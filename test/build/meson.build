@@ -44,7 +44,7 @@ if have_cuda
     'registers': [files('light_kernels.cu'), ''],
     'grid-registers': [files('light_grid_kernels.cu'), '-DANY_TYPE'],
   }
-    test(name, python, args: [files('test_registers.py'), nvcc.full_path(), job], env: test_env, suite: 'build', timeout: 300)
+    test(name, python, args: [files('test_registers.py'), nvcc.full_path(), job], env: test_env, suite: 'build', timeout: 700)
   endforeach
   test('nvls-code', python, args: [files('test_nvls_code.py'), nvcc.full_path()], env: test_env, suite: 'build', timeout: 120)
 

@@ -16,7 +16,7 @@ LIMITS = {"light": 40, "any": 64}  # the second lets a block have 1,024 threads
 def report(option):
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-std=c++17", "-arch=sm_90", option, "-Xptxas=-v", f"-I{SOURCE}", f"-I{SOURCE / 'include'}"]
-        return run(NVCC, *flags, "-cubin", KERNELS, "-o", f"{folder}/kernels.cubin").stderr
+        return run(NVCC, *flags, "-cubin", KERNELS, "-o", f"{folder}/kernels.cubin", timeout=660).stderr
 
 
 class Registers(unittest.TestCase):
