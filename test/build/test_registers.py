@@ -11,6 +11,7 @@ from commands import SOURCE, run
 NVCC, KERNELS = sys.argv.pop(1), sys.argv.pop(1)
 OPTIONS = ["-rdc=false", "-rdc=true", *sys.argv.pop(1).split()]
 LIMITS = {"light": 40, "any": 64}  # the second lets a block have 1,024 threads
+KINDS = {"any"} if KERNELS.endswith("light_grid_kernels.cu") else set(LIMITS)
 
 
 def report(option):
@@ -28,7 +29,7 @@ class Registers(unittest.TestCase):
     def test_every_kernel_is_within_its_limit(self):
         for option, text in self.reports.items():
             counts = re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", text, re.DOTALL)
-            self.assertIn("any", {name.split("_")[0] for name, _ in counts})
+            self.assertEqual({name.split("_")[0] for name, _ in counts}, KINDS)
             for name, count in counts:
                 with self.subTest(option=option, kernel=name):
                     self.assertLessEqual(int(count), LIMITS[name.split("_")[0]])
