@@ -21,7 +21,6 @@ ISOMEM_DEVICE_COLD shmemx_b128_t isomem_scale_vector(int dtype, uint64_t factor,
 
 // Make it once the stream's previous kernel has ended, which may have written the factor.
 struct isomem_scaled {
-    static constexpr bool SCALES = true;
     bool is_given;
     int dtype;
     uint64_t bits;

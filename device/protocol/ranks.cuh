@@ -10,7 +10,6 @@
 
 // Leaves a term as it is.
 struct shmemx_unscaled_t {
-    static constexpr bool SCALES = false;
     ISOMEM_DEVICE shmemx_b128_t operator()(shmemx_b128_t value) const { return value; }
 };
 

@@ -69,7 +69,7 @@ ISOMEM_ANYWHERE uint32_t isomem_cells_length(const struct isomem_cells *cells, i
 
 /* What one PE of an alltoallv sends to another, in bytes of this PE's buffer. A PE that has little for everyone sends
  * early: in the first channel's first exchange, while the counts are still being compared. */
-struct isomem_leg {
+struct isomem_pair_leg {
     uint64_t start, bytes, is_early;
 };
 
@@ -80,7 +80,7 @@ struct isomem_pairs_table {
 };
 
 struct isomem_pair {
-    struct isomem_leg out, in;
+    struct isomem_pair_leg out, in;
 };
 
 ISOMEM_ANYWHERE uint32_t isomem_pairs_table_bytes(int ranks) {
@@ -91,7 +91,7 @@ ISOMEM_ANYWHERE uint32_t isomem_pairs_table_bytes(int ranks) {
 #define ISOMEM_EARLY_CHUNK (~0ull)
 
 /* The part of a leg that is in a chunk. */
-ISOMEM_ANYWHERE struct isomem_leg isomem_leg_in(struct isomem_leg leg, uint64_t chunk, uint64_t piece) {
+ISOMEM_ANYWHERE struct isomem_pair_leg isomem_leg_in(struct isomem_pair_leg leg, uint64_t chunk, uint64_t piece) {
     if (leg.is_early != (chunk == ISOMEM_EARLY_CHUNK)) {
         leg.bytes = 0;
     } else if (!leg.is_early) {

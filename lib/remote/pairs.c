@@ -34,7 +34,7 @@ static uint64_t count_exchanges(const struct isomem_schedule *base, int channel)
 
 static size_t count_bytes(const struct isomem_schedule *base, int channel, uint64_t exchange, int from, int to) {
     const struct schedule *schedule = (const struct schedule *)base;
-    const struct isomem_leg leg = from == schedule->my_rank ? schedule->pairs[to].out : schedule->pairs[from].in;
+    const struct isomem_pair_leg leg = from == schedule->my_rank ? schedule->pairs[to].out : schedule->pairs[from].in;
     if (exchange == 0)
         return channel ? 0 : isomem_leg_in(leg, ISOMEM_EARLY_CHUNK, 0).bytes;
     return isomem_leg_in(leg, (uint64_t)channel + (exchange - 1) * (uint64_t)base->channels, schedule->table.piece)
@@ -54,7 +54,7 @@ static bool list_sends(struct schedule *schedule, const struct isomem_alltoallv_
         is_early &= transfer->pairs[rank].sent <= most;
     for (int rank = 0; rank < team->size; rank++)
         schedule->pairs[rank].out =
-            (struct isomem_leg){transfer->pairs[rank].src_start, transfer->pairs[rank].sent, is_early};
+            (struct isomem_pair_leg){transfer->pairs[rank].src_start, transfer->pairs[rank].sent, is_early};
     return is_early;
 }
 
@@ -65,7 +65,7 @@ static void complete_tables(struct schedule *schedule, const struct isomem_allto
     size_t longest = 0;
     for (int rank = 0; rank < team->size; rank++) {
         const struct isomem_alltoallv_pair *pair = &transfer->pairs[rank];
-        schedule->pairs[rank].in = (struct isomem_leg){pair->dest_start, pair->received, pair->longest <= most};
+        schedule->pairs[rank].in = (struct isomem_pair_leg){pair->dest_start, pair->received, pair->longest <= most};
         if (pair->longest > most && pair->longest > longest)
             longest = pair->longest;
     }

@@ -14,7 +14,7 @@ struct isomem_pairs_channel {
     ISOMEM_DEVICE isomem_pairs_table *table() const { return (isomem_pairs_table *)channel.scratch(2 * members()); }
     ISOMEM_DEVICE isomem_pair *pair(uint32_t rank) const { return (isomem_pair *)(table() + 1) + rank; }
 
-    static ISOMEM_DEVICE isomem_leg load(const isomem_leg *leg) {
+    static ISOMEM_DEVICE isomem_pair_leg load(const isomem_pair_leg *leg) {
         return {isomem_load_relaxed_sys(&leg->start), isomem_load_relaxed_sys(&leg->bytes),
                 isomem_load_relaxed_sys(&leg->is_early)};
     }
@@ -59,7 +59,7 @@ struct isomem_pairs_channel {
         isomem_each_item(a.view.size, piece, [&](uint32_t item, int thread, int threads) {
             const uint32_t rank = (a.view.rank + item) % a.view.size; // the members start on different links
             const isomem_rank_map map = a.view.ranks[rank];
-            const isomem_leg leg = isomem_leg_in(load(&pair(rank)->out), chunk, piece);
+            const isomem_pair_leg leg = isomem_leg_in(load(&pair(rank)->out), chunk, piece);
             if (leg.bytes && rank != a.view.rank)
                 isomem_copy_bytes<isomem_to_peer>(
                     thread, threads,
@@ -78,7 +78,7 @@ struct isomem_pairs_channel {
     ISOMEM_DEVICE void receive(uint64_t chunk, uint64_t piece) const {
         isomem_each_item(a.view.size, piece, [&](uint32_t rank, int thread, int threads) {
             const isomem_rank_map map = a.view.ranks[rank];
-            const isomem_leg leg = isomem_leg_in(load(&pair(rank)->in), chunk, piece);
+            const isomem_pair_leg leg = isomem_leg_in(load(&pair(rank)->in), chunk, piece);
             if (leg.bytes && rank == a.view.rank)
                 isomem_copy_bytes<isomem_to_peer>(thread, threads, a.dest + leg.start,
                                                   a.src + isomem_leg_in(load(&pair(rank)->out), chunk, piece).start,
@@ -94,7 +94,7 @@ struct isomem_pairs_channel {
     ISOMEM_DEVICE void write_numbers() const {
         const int64_t *given = a.arrays[ISOMEM_DEST_OFFSETS];
         for (uint32_t rank = threadIdx.x; rank < a.view.size; rank += blockDim.x) {
-            const isomem_leg leg = load(&pair(rank)->in);
+            const isomem_pair_leg leg = load(&pair(rank)->in);
             if (a.recv_offsets)
                 a.recv_offsets[rank] = given ? given[rank] : (int64_t)(leg.start / a.elem_bytes);
             if (a.recv_counts)
