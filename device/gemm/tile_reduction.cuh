@@ -225,10 +225,10 @@ struct isomem_tile_reduction {
             const isomem_vector *terms =
                 inbox(index, 0) + (row * ISOMEM_ROW_VECTORS + isomem_swizzled(mine.first + row, lane()));
             isomem_running_sum chunk;
-            chunk.add(Format(), isomem_load_weak(terms));
+            const uint32_t apart = isomem_part_vectors(team.size);
             ISOMEM_NO_UNROLL
-            for (int rank = 1; rank < team.size; rank++)
-                chunk.add(Format(), isomem_load_weak(terms + rank * isomem_part_vectors(team.size)));
+            for (int left = team.size; left; left--, terms += apart)
+                chunk.add(Format(), isomem_load_weak(terms));
             const isomem_vector sum = chunk.rounded(Format(), 1);
             uint16_t *to = isomem_element(out, mine.row + row, mine.column);
             if (out.kept)

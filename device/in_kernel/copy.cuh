@@ -4,8 +4,8 @@
 
 #include "../base/light_copy.cuh"
 #include "../protocol/tiles.cuh"
+#include "registers.cuh"
 
-constexpr int ISOMEM_LIGHT_DEPTH = 6; // the vectors in flight in each lane
 constexpr uint32_t ISOMEM_LIGHT_TILE = 2 * ISOMEM_LIGHT_DEPTH * 16 * SHMEMX_WARP;
 
 // At most ISOMEM_LIGHT_TILE bytes, to every address that each_target(function) names, which are aligned like `to`.

@@ -21,7 +21,7 @@ struct isomem_phases : isomem_packet_worker<Width, Source, Light> {
     // Sends this PE's part to every peer, and to the sink.
     template <class Sink = isomem_no_sink>
     ISOMEM_DEVICE void share(Sink sink = {}) {
-        constexpr int depth = ANY ? 2 : 4;
+        constexpr int depth = ANY ? 2 : Light ? ISOMEM_BATCH : 4;
         this->template each_turn<depth>([&](uint32_t column) {
             shmemx_b128_t own[depth] = {};
             shmemx_unrolled<depth>([&](int c) { own[c] = load_whole(range.rank, column + c * range.workers); });

@@ -5,8 +5,7 @@
 #include "../protocol/ranks.cuh"
 #include "registers.cuh"
 
-typedef shmemx_ranks_t<SHMEMX_ANY_WIDTH>::Batch isomem_batch;
-constexpr int ISOMEM_BATCH = shmemx_ranks_t<SHMEMX_ANY_WIDTH>::BATCH;
+typedef shmemx_b128_t isomem_batch[ISOMEM_BATCH];
 
 // A reduction's shortcut and scale depend on the team, and so are worked out where they are needed, and not held.
 struct isomem_operation {
@@ -32,9 +31,10 @@ ISOMEM_DEVICE shmemx_b128_t isomem_reduce_batches(isomem_operation operation, in
                 return;
         }
     };
-    if (shmemx_has_shortcut(how))
+    if (shmemx_has_shortcut(how)) {
+        isomem_running_sum kept; // one for all formats, since each variable's address may be held
         return isomem_with_shortcut(how, [&](auto format) ISOMEM_IN_LINE {
-            isomem_running_sum sum, kept;
+            isomem_running_sum sum;
             each_batch([&](bool, int left, const isomem_batch &terms) {
                 if (Waits)
                     sum = isomem_afresh(kept);
@@ -47,6 +47,7 @@ ISOMEM_DEVICE shmemx_b128_t isomem_reduce_batches(isomem_operation operation, in
             });
             return sum.rounded(format, operation.among(isomem_opaque(npes)).scale);
         });
+    }
     constexpr int most_lanes = 4;
     isomem_accumulator accumulator;
     each_batch([&](bool is_first, int left, const isomem_batch &terms) {

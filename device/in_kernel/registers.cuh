@@ -6,6 +6,14 @@
 
 #include "../base/group.cuh"
 
+// The vectors that a thread has in flight: from so many ranks at once, and in a copy. For sm_120 the assembler takes
+// about six registers more for the same code.
+#if defined __CUDA_ARCH__ && __CUDA_ARCH__ >= 1200
+constexpr int ISOMEM_BATCH = 2, ISOMEM_LIGHT_DEPTH = 4;
+#else
+constexpr int ISOMEM_BATCH = 4, ISOMEM_LIGHT_DEPTH = 6;
+#endif
+
 // For a long lambda, which the compiler would else leave as a function.
 #define ISOMEM_IN_LINE __attribute__((always_inline))
 

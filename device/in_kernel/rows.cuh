@@ -63,7 +63,7 @@ ISOMEM_DEVICE void isomem_allreduce_next_row(shmemx_collective_t &call, isomem_o
                                                                                 : SHMEMX_ANY_WIDTH;
     if (width == 2)
         call.fault = isomem_allreduce_row<2, Light>(how, job, call.fault, store);
-    else if (width == 4)
+    else if (width == 4 && (!Light || ISOMEM_BATCH >= 4))
         call.fault = isomem_allreduce_row<4, Light>(how, job, call.fault, store);
     else if (width == 8 && !Light)
         call.fault = isomem_allreduce_row<8, false>(how, job, call.fault, store);

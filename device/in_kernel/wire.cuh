@@ -38,7 +38,7 @@ ISOMEM_DEVICE uint32_t isomem_sentinel_halves_again(shmemx_b128_t value) {
 template <int Width>
 struct isomem_light_wire : isomem_packet_range {
     static constexpr bool ANY = Width == SHMEMX_ANY_WIDTH;
-    static constexpr int BATCH = ANY ? shmemx_ranks_t<Width>::BATCH : Width - 1;
+    static constexpr int BATCH = ANY ? ISOMEM_BATCH : Width - 1;
     int first;
     bool second_hop; // of an allreduce, which takes the upper half of each row
     // Or the compiler works out each entry's rank, and holds them all.

@@ -109,7 +109,11 @@ ISOMEM_DEVICE T isomem_unforeseen(T value) {
 // as its most demanding path needs, however rarely that runs.
 template <class T>
 ISOMEM_DEVICE T &isomem_in_memory(T &variable) {
+#if __CUDA_ARCH__ >= 1000 // or the compiler converts the address ahead of all loops, and holds it once for each use
+    uint32_t address = (uint32_t)__cvta_generic_to_local(isomem_opaque(&variable));
+#else
     uint32_t address = (uint32_t)__cvta_generic_to_local(&variable);
+#endif
     asm volatile("" : "+r"(address)::"memory");
     return *(T *)__builtin_assume_aligned(__cvta_local_to_generic(address), alignof(T));
 }

@@ -24,7 +24,9 @@ typedef shmemx_vector_t<uint16_t> Vector;
 GRID_KERNEL(any_grid_allreduce_of_any_type, shmemx_grid_allreduce(&grid, dest, src, count, dtype, op))
 GRID_KERNEL(any_grid_rows_of_any_type, ROWS(dtype, op))
 #else
-#ifndef __CUDACC_RDC__ // these would take minutes to compile
+#if __CUDA_ARCH__ >= 1000 // the four together would take minutes to compile, as they would with -rdc
+GRID_KERNEL(any_grid_allgather, shmemx_grid_allgather(&grid, dest, src, count))
+#elif !defined __CUDACC_RDC__
 GRID_KERNEL(any_grid_whole, {
     shmemx_grid_allreduce(&grid, dest, src, count, SHMEMX_BFLOAT16, SHMEMX_SUM);
     shmemx_grid_reduce_scatter(&grid, dest, src, count, SHMEMX_BFLOAT16, SHMEMX_SUM);

@@ -40,9 +40,10 @@ if have_cuda
     command: [nvcc, nvcc_flags, nvcc_quick_flags, nvcc_arch_flags, '-fatbin', '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'],
   )
 
+  heaviest_arch = 'sm_120' in nvcc_codes ? '-arch=sm_120' : '-arch=sm_80'
   foreach name, job : {
-    'registers': [files('light_kernels.cu'), ''],
-    'grid-registers': [files('light_grid_kernels.cu'), '-DANY_TYPE'],
+    'registers': [files('light_kernels.cu'), heaviest_arch],
+    'grid-registers': [files('light_grid_kernels.cu'), '-arch=sm_90 -DANY_TYPE,@0@,@0@ -DANY_TYPE'.format(heaviest_arch)],
   }
     test(name, python, args: [files('test_registers.py'), nvcc.full_path(), job], env: test_env, suite: 'build', timeout: 700)
   endforeach

@@ -9,14 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 from commands import SOURCE, run
 
 NVCC, KERNELS = sys.argv.pop(1), sys.argv.pop(1)
-OPTIONS = ["-rdc=false", "-rdc=true", *sys.argv.pop(1).split()]
-LIMITS = {"light": 40, "any": 64}  # the second lets a block have 1,024 threads
-KINDS = {"any"} if KERNELS.endswith("light_grid_kernels.cu") else set(LIMITS)
+RELOCATABLE = "-arch=sm_90 -rdc=true"
+OPTIONS = ["-arch=sm_90", RELOCATABLE, *sys.argv.pop(1).split(",")]
+KINDS = {"any"} if KERNELS.endswith("light_grid_kernels.cu") else {"any", "light"}
+
+
+def limit(option, kernel):
+    """With 64, a block can have 1,024 threads."""
+    return 40 if kernel.startswith("light_") and "-arch=sm_90" in option else 64
 
 
 def report(option):
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-std=c++17", "-arch=sm_90", option, "-Xptxas=-v", f"-I{SOURCE}", f"-I{SOURCE / 'include'}"]
+        flags = ["-std=c++17", *option.split(), "-Xptxas=-v", f"-I{SOURCE}", f"-I{SOURCE / 'include'}"]
         return run(NVCC, *flags, "-cubin", KERNELS, "-o", f"{folder}/kernels.cubin", timeout=660).stderr
 
 
@@ -32,7 +37,7 @@ class Registers(unittest.TestCase):
             self.assertEqual({name.split("_")[0] for name, _ in counts}, KINDS)
             for name, count in counts:
                 with self.subTest(option=option, kernel=name):
-                    self.assertLessEqual(int(count), LIMITS[name.split("_")[0]])
+                    self.assertLessEqual(int(count), limit(option, name))
 
     def test_nothing_spills(self):
         for option, text in self.reports.items():
@@ -41,7 +46,7 @@ class Registers(unittest.TestCase):
 
     def test_no_function_is_left_for_the_linker(self):
         """It would raise the counts, by as much as the function takes."""
-        text = self.reports["-rdc=true"]
+        text = self.reports[RELOCATABLE]
         functions = set(re.findall(r"Function properties for (\w+)", text))
         self.assertEqual(functions, set(re.findall(r"entry function '(\w+)'", text)))
 

@@ -18,11 +18,16 @@ device_kernel_names = ['stripes', 'in_kernel', 'own_collective', 'patterns', 'tr
 
 device_shim_sources = []
 foreach name : device_kernel_names
-  device_shim_sources += configure_file(
+  source = configure_file(
     input: shim_kernel_template,
     output: 'kernels_@0@.cpp'.format(name),
     configuration: {'SOURCE': 'test/device/@0@.cu'.format(name)},
   )
+  if name == 'in_kernel'
+    in_kernel_shim_source = source
+  else
+    device_shim_sources += source
+  endif
 endforeach
 # Sanitizers are for the library and the kernels. They still see the cases' allocations and calls of the C library.
 device_shim_cases = static_library(
@@ -31,11 +36,18 @@ device_shim_cases = static_library(
   dependencies: [isomem_dep.partial_dependency(includes: true), shim_dep.partial_dependency(compile_args: true, includes: true)],
   kwargs: shim_code + {'override_options': ['optimization=g'] + as_one_file},
 )
-device_test_shim = executable(
-  'device-test-shim', device_shim_sources,
-  link_whole: device_shim_cases,
-  dependencies: [isomem_dep, shim_dep, dependency('threads'), dependency('dl')],
-  kwargs: shim_code,
+device_shim_program = shim_code + {
+  'link_whole': device_shim_cases,
+  'dependencies': [isomem_dep, shim_dep, dependency('threads'), dependency('dl')],
+}
+device_test_shim = executable('device-test-shim', device_shim_sources, in_kernel_shim_source, kwargs: device_shim_program)
+# For sm_120 the collectives in a program's kernel take fewer ranks at once.
+device_test_shim_sm120 = executable(
+  'device-test-shim-sm120', in_kernel_shim_source,
+  objects: device_test_shim.extract_objects(device_shim_sources),
+  cpp_args: '-D__CUDA_ARCH__=1200',
+  build_by_default: false,
+  kwargs: device_shim_program,
 )
 
 # Small, so that jobs start quickly and messages outgrow the scratch.
@@ -152,6 +164,11 @@ foreach job : [
     'sanitize': job[0] not in ['bridge', 'bridge-alone', 'counters', 'gemm', 'message-counters', 'messages-many', 'sharded-gemm', 'sharded-gemm-core', 'norm-core', 'numbers', 'scratch'],
   }
 endforeach
+
+pe_tests += {
+  'name': 'device-in-kernel-sm120', 'suite': 'shim', 'program': device_test_shim_sm120,
+  'pes': [5, 4], 'args': ['in_kernel'], 'env': device_shim_env, 'timeout': 400, 'sanitize': false,
+}
 
 # name, PEs, cases, the simulated machine
 foreach job : [
