@@ -2,7 +2,7 @@
 #ifndef ISOMEM_DEVICE_BASE_GROUP_CUH
 #define ISOMEM_DEVICE_BASE_GROUP_CUH
 
-#include "../ptx/instructions.cuh"
+#include "late.cuh"
 
 constexpr int ISOMEM_WARP = 32;
 
@@ -15,12 +15,17 @@ struct isomem_thread_group {
 
 struct isomem_block_group {
     ISOMEM_DEVICE int rank() const {
-        return (int)(threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z));
+        return (int)(threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * isomem_late(threadIdx.z)));
     }
-    ISOMEM_DEVICE int size() const { return (int)(blockDim.x * blockDim.y * blockDim.z); }
+    ISOMEM_DEVICE int size() const { return (int)(blockDim.x * blockDim.y * isomem_late(blockDim.z)); }
     ISOMEM_DEVICE void sync() const { isomem_sync_block(); }
     ISOMEM_DEVICE bool any(bool mine) const { return isomem_sync_block_any(mine); }
 };
+
+template <class Group>
+inline constexpr bool isomem_is_block = false;
+template <>
+inline constexpr bool isomem_is_block<isomem_block_group> = true;
 
 // A block's last warp may be short.
 struct isomem_warp_group {

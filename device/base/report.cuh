@@ -3,6 +3,7 @@
 #ifndef ISOMEM_DEVICE_BASE_REPORT_CUH
 #define ISOMEM_DEVICE_BASE_REPORT_CUH
 
+#include "late.cuh"
 #include "peer.cuh"
 
 constexpr uint32_t ISOMEM_HOLD_NS = 100000;
@@ -42,7 +43,7 @@ ISOMEM_DEVICE void isomem_post_report_in_line(const isomem_team_view &team, int 
         ISOMEM_NO_UNROLL
         for (int rank = 0; rank < team.size; rank++)
             isomem_store_relaxed_sys(isomem_peer(team, &team.header->poison, rank),
-                                     (uint64_t)(team.rank + 1) << 8 | (uint64_t)fault);
+                                     (uint64_t)(isomem_late(team.rank) + 1) << 8 | (uint64_t)fault);
     }
     isomem_fence_sys();
     isomem_store_relaxed_sys(&page->posted, (uint64_t)1);

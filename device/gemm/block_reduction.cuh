@@ -34,8 +34,9 @@ ISOMEM_DEVICE void isomem_reduce_tiles(Reduction reduction, Make make, Chunks ch
         reduction().template fetch<1>(summed, worker);
         if (sent != ISOMEM_NO_TILE)
             reduction().template sum<1>(sent, worker);
-        if (shmemx_all_well(reduction().call, block) && worker.warp == 0) {
-            if (sent != ISOMEM_NO_TILE)
+        // A close waits, and so needs all isomem_voters.
+        if (shmemx_all_well(reduction().call, block) && (ISOMEM_AVOIDS_CALLS || worker.warp == 0)) {
+            if (sent != ISOMEM_NO_TILE && worker.warp == 0)
                 reduction().announce_summed(sent);
             reduction().close(summed);
         }

@@ -35,7 +35,7 @@ struct isomem_tile_reduction {
     const isomem_gemm_output &out;
     const isomem_tile_order &order;
     uint32_t blocks;
-    bool reports_in_line = false; // as in isomem_report_fault
+    bool in_line = false; // waits and reports make no calls, for a kernel that is short of registers
 
     // Sending. Warps that write rows call await_room first; once all have written, one warp calls announce_sent.
 
@@ -122,12 +122,13 @@ struct isomem_tile_reduction {
     ISOMEM_DEVICE bool await(const uint32_t *counts, uint32_t least) const {
         each_rank([&](int rank) {
             isomem_deadline deadline = {};
-            while (!call.fault && isomem_load_acquire_sys(counts + rank) < least &&
-                   shmemx_keep_waiting(call, deadline, rank))
+            while (
+                !call.fault && isomem_load_acquire_sys(counts + rank) < least &&
+                (in_line ? isomem_keep_waiting<true>(call, deadline, rank) : shmemx_keep_waiting(call, deadline, rank)))
                 isomem_sleep_ns(POLL_NS);
         });
-        reports_in_line ? isomem_report_fault<true>(call) : isomem_report_fault(call);
-        return shmemx_all_well(call, shmemx_warp_t());
+        in_line ? isomem_report_fault<true>(call) : isomem_report_fault(call);
+        return shmemx_all_well(call, isomem_voters());
     }
 
     struct owned_rows {

@@ -6,13 +6,8 @@
 
 #include "../base/group.cuh"
 
-// The vectors that a thread has in flight: from so many ranks at once, and in a copy. For sm_120 the assembler takes
-// about six registers more for the same code.
-#if defined __CUDA_ARCH__ && __CUDA_ARCH__ >= 1200
-constexpr int ISOMEM_BATCH = 2, ISOMEM_LIGHT_DEPTH = 4;
-#else
-constexpr int ISOMEM_BATCH = 4, ISOMEM_LIGHT_DEPTH = 6;
-#endif
+// The vectors that a thread has in flight: from so many ranks at once, and in a copy.
+constexpr int ISOMEM_BATCH = ISOMEM_SHORT_OF_REGISTERS ? 2 : 4, ISOMEM_LIGHT_DEPTH = ISOMEM_SHORT_OF_REGISTERS ? 4 : 6;
 
 // For a long lambda, which the compiler would else leave as a function.
 #define ISOMEM_IN_LINE __attribute__((always_inline))
@@ -25,7 +20,7 @@ ISOMEM_DEVICE void isomem_forget(Values &...values) {
 }
 
 // Every lane of a warp runs work(), which leaves these values as they are. The lanes have the same ones, so if they are
-// Packed they take a single register meanwhile, a word in each lane.
+// Packed they take a single register meanwhile, a word in each lane; or none, where a shuffle is a call.
 template <bool Packed, class Work, class... Values>
 ISOMEM_DEVICE void isomem_set_aside(Work work, Values &...values) {
     static_assert((sizeof(Values) + ...) <= ISOMEM_WARP * sizeof(uint32_t), "a word for each lane");
@@ -42,6 +37,13 @@ ISOMEM_DEVICE void isomem_set_aside(Work work, Values &...values) {
         };
         (of(values), ...);
     };
+    if constexpr (ISOMEM_AVOIDS_CALLS) {
+        uint32_t stack[(sizeof(Values) + ...) / sizeof(uint32_t)], *kept = isomem_afresh(stack);
+        each_word([&](uint32_t word, int place) { return kept[place] = word; });
+        work();
+        kept = isomem_afresh(stack);
+        return each_word([&](uint32_t, int place) { return kept[place]; });
+    }
     const int own_lane = (int)(isomem_unforeseen(threadIdx.x) % ISOMEM_WARP);
     uint32_t packed = 0;
     each_word([&](uint32_t word, int lane) { return packed = lane == own_lane ? word : packed, word; });

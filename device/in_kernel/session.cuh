@@ -108,27 +108,28 @@ struct isomem_grid_calls {
     // For a packet algorithm. The grid's last warp moves its data afterwards, so that it cannot wait for data that a PE
     // in another call never sends.
     ISOMEM_DEVICE void sign() {
-        if (isomem_block_index() != isomem_grid_size() - 1 || isomem_thread_index() < isomem_block_size() - ISOMEM_WARP)
+        if (isomem_block_index() != isomem_grid_size() - 1 ||
+            isomem_thread_index() < isomem_block_size() - isomem_voters().size())
             return;
         run([](shmemx_collective_t &call) ISOMEM_IN_LINE {
-            const int lane = (int)(isomem_thread_index() % ISOMEM_WARP);
-            isomem_post_signature(call, lane, [] {});
-            isomem_check_signatures<false>(call, lane);
+            const int lane = (int)(isomem_thread_index() % isomem_voters().size());
+            isomem_post_signature<isomem_voters>(call, lane, [] {});
+            isomem_check_signatures<false, isomem_voters>(call, lane);
             isomem_report_fault<true>(call);
-            shmemx_all_well(call, shmemx_warp_t());
+            shmemx_all_well(call, isomem_voters());
         });
     }
 
     // For any other. Once all_well has followed, the block may touch the peers' buffers and bulk scratch. A fault is
     // reported at once, since after a mismatch the other warps may wait for data that never comes.
     ISOMEM_DEVICE void meet() {
-        if (isomem_grid_block().rank() >= ISOMEM_WARP)
+        if (isomem_grid_block().rank() >= isomem_voters().size())
             return;
         run([](shmemx_collective_t &call) ISOMEM_IN_LINE {
             const int lane = isomem_grid_block().rank();
             if (isomem_block_index() == 0)
-                isomem_post_signature(call, lane, [] {});
-            isomem_check_signatures<true>(call, lane);
+                isomem_post_signature<isomem_voters>(call, lane, [] {});
+            isomem_check_signatures<true, isomem_voters>(call, lane);
             isomem_report_fault<true>(call);
         });
     }

@@ -71,6 +71,14 @@ struct shmemx_warp_t {
     ISOMEM_DEVICE uint32_t from_lane(uint32_t value, int lane) const { return isomem_from_lane(value, lane); }
 };
 
+// The threads that wait together for something from each peer: a warp, or the block where a warp's vote is a call.
+struct isomem_voters {
+    ISOMEM_DEVICE int size() const { return ISOMEM_AVOIDS_CALLS ? shmemx_block_t().size() : SHMEMX_WARP; }
+    ISOMEM_DEVICE bool any(bool mine) const {
+        return ISOMEM_AVOIDS_CALLS ? shmemx_block_t().any(mine) : shmemx_warp_t().any(mine);
+    }
+};
+
 // `mine` is symmetric, or in the team's scratch.
 template <class T>
 ISOMEM_DEVICE T *shmemx_peer(const shmemx_team_view_t &team, T *mine, int rank) {

@@ -91,7 +91,7 @@ ISOMEM_DEVICE_COLD bool isomem_await_flags(const isomem_team_view &team, const c
     return !fault;
 }
 
-// The threads of one warp, or one thread, take the peers in turn. False in a lane that gave up.
+// The threads of a group take the peers in turn. False in a lane that gave up.
 template <class Lanes>
 ISOMEM_DEVICE bool isomem_exchange_flags(Lanes lanes, const char *call, const isomem_team_view &team,
                                          const isomem_signature *signature) {
@@ -125,13 +125,26 @@ ISOMEM_DEVICE bool isomem_exchange_flags(Lanes lanes, const char *call, const is
     return isomem_await_flags(team, call, number, mine, lane, width, fault);
 }
 
+// The group's first warp makes the exchange. Where its sync would be a call, a whole block does, or a warp's first
+// lane.
+template <class Group>
+ISOMEM_DEVICE bool isomem_fails_to_exchange(Group group, const char *call, const isomem_team_view &team,
+                                            const isomem_signature *signature) {
+    if constexpr (!ISOMEM_AVOIDS_CALLS)
+        return group.rank() < ISOMEM_WARP && !isomem_exchange_flags(isomem_warp_group(), call, team, signature);
+    else if constexpr (isomem_is_block<Group>)
+        return !isomem_exchange_flags(group, call, team, signature);
+    else
+        return group.rank() == 0 && !isomem_exchange_flags(isomem_thread_group(), call, team, signature);
+}
+
 // Whatever each group wrote before it is visible to every group after it. False if it gave up, or if the PEs'
 // signatures, which may be null, differ.
 template <class Group>
 ISOMEM_DEVICE bool isomem_barrier(Group group, const char *call, const isomem_team_view &team,
                                   const isomem_signature *signature = nullptr) {
     group.sync();
-    return !group.any(group.rank() < ISOMEM_WARP && !isomem_exchange_flags(isomem_warp_group(), call, team, signature));
+    return !group.any(isomem_fails_to_exchange(group, call, team, signature));
 }
 
 ISOMEM_DEVICE bool isomem_barrier(isomem_thread_group group, const char *call, const isomem_team_view &team,

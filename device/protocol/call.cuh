@@ -157,14 +157,20 @@ ISOMEM_DEVICE bool shmemx_all_well(shmemx_collective_t &call, Group group) {
     return !call.fault;
 }
 
-// Call after each poll for something from `awaited` that failed.
-ISOMEM_DEVICE bool shmemx_keep_waiting(shmemx_collective_t &call, shmemx_deadline_t &deadline, int awaited) {
-    isomem_give_up(call, isomem_wait_fault(call.team, deadline), awaited);
+template <bool InLine>
+ISOMEM_DEVICE bool isomem_keep_waiting(shmemx_collective_t &call, shmemx_deadline_t &deadline, int awaited) {
+    isomem_give_up(call, isomem_wait_fault<InLine>(call.team, deadline), awaited);
     return !call.fault;
 }
 
-// One warp of the call. The stores can be relaxed: what they announce was written by kernels that have ended.
-template <class Begin>
+// Call after each poll for something from `awaited` that failed.
+ISOMEM_DEVICE bool shmemx_keep_waiting(shmemx_collective_t &call, shmemx_deadline_t &deadline, int awaited) {
+    return isomem_keep_waiting<false>(call, deadline, awaited);
+}
+
+// One warp of the call, or its isomem_voters. The stores can be relaxed: what they announce was written by kernels that
+// have ended.
+template <class Lanes = shmemx_warp_t, class Begin>
 ISOMEM_DEVICE void isomem_send_signature(shmemx_collective_t &call, int lane, Begin begin) {
     const shmemx_team_view_t &team = call.team;
     // A peer that has given up may have moved on, and its old signature must not pass for a promise.
@@ -172,10 +178,10 @@ ISOMEM_DEVICE void isomem_send_signature(shmemx_collective_t &call, int lane, Be
     begin();
     const int part = lane % ISOMEM_SIGNATURE_PARTS;
     const shmemx_b128_t mine = isomem_signature_part(call.signature, call.number(), part);
-    if (isomem_sync_warp_any(~0u, call.fault || poisoned)) // a signature is posted whole or not at all
+    if (Lanes().any(call.fault || poisoned)) // a signature is posted whole or not at all
         return isomem_give_up(call, ISOMEM_FAULT_POISONED, -1);
     ISOMEM_NO_UNROLL
-    for (int rank = lane / ISOMEM_SIGNATURE_PARTS; rank < team.size; rank += SHMEMX_WARP / ISOMEM_SIGNATURE_PARTS)
+    for (int rank = lane / ISOMEM_SIGNATURE_PARTS; rank < team.size; rank += Lanes().size() / ISOMEM_SIGNATURE_PARTS)
         if (rank != team.rank)
             shmemx_store_relaxed(shmemx_peer(team, isomem_signature_slot(team, call.number(), team.rank, part), rank),
                                  mine);
@@ -183,22 +189,22 @@ ISOMEM_DEVICE void isomem_send_signature(shmemx_collective_t &call, int lane, Be
 
 // The same, once in a call. The host orders a team's eager calls, but cannot see two graphs launched into different
 // streams: then more calls have started than their numbers say. The count is under way while the signature is sent.
-template <class Begin>
+template <class Lanes = shmemx_warp_t, class Begin>
 ISOMEM_DEVICE void isomem_post_signature(shmemx_collective_t &call, int lane, Begin begin) {
     const uint32_t started =
         lane == 0 ? isomem_count_relaxed_gpu(&call.team.counters->started, ISOMEM_MOST_STARTED) : 0;
-    isomem_send_signature(call, lane, begin);
+    isomem_send_signature<Lanes>(call, lane, begin);
     if (lane == 0 && !call.fault && started != (call.number() & ISOMEM_MOST_STARTED))
         isomem_give_up(call, ISOMEM_FAULT_CONCURRENT, -1);
 }
 
 // Any whole warps of the call. With Acquire, what the peers' earlier kernels wrote may be read afterwards.
-template <bool Acquire>
+template <bool Acquire, class Lanes = shmemx_warp_t>
 ISOMEM_DEVICE void isomem_check_signatures(shmemx_collective_t &call, int lane) {
     const shmemx_team_view_t &team = call.team;
     const int part = lane % ISOMEM_SIGNATURE_PARTS;
     const shmemx_b128_t mine = isomem_signature_part(call.signature, call.number(), part);
-    constexpr int stride = SHMEMX_WARP / ISOMEM_SIGNATURE_PARTS;
+    const int stride = Lanes().size() / ISOMEM_SIGNATURE_PARTS;
     // The lanes vote after each poll, so that one with a fault does not wait for one whose peer never comes.
     shmemx_deadline_t deadline = {};
     for (int rank = lane / ISOMEM_SIGNATURE_PARTS;;) {
@@ -217,9 +223,9 @@ ISOMEM_DEVICE void isomem_check_signatures(shmemx_collective_t &call, int lane) 
             else
                 shmemx_keep_waiting(call, deadline, rank);
         }
-        if (!isomem_sync_warp_any(~0u, call.fault || rank < team.size))
+        if (!Lanes().any(call.fault || rank < team.size))
             return;
-        if (isomem_sync_warp_any(~0u, call.fault))
+        if (Lanes().any(call.fault))
             return;
     }
 }

@@ -26,6 +26,9 @@ GRID_KERNEL(any_grid_rows_of_any_type, ROWS(dtype, op))
 #else
 #if __CUDA_ARCH__ >= 1000 // the four together would take minutes to compile, as they would with -rdc
 GRID_KERNEL(any_grid_allgather, shmemx_grid_allgather(&grid, dest, src, count))
+#elif __CUDA_ARCH__ < 900 && defined __CUDACC_RDC__
+GRID_KERNEL(any_grid_alltoallv,
+            shmemx_grid_alltoallv(&grid, dest, count, counts, counts + 8, src, counts + 16, counts + 24, 4))
 #elif !defined __CUDACC_RDC__
 GRID_KERNEL(any_grid_whole, {
     shmemx_grid_allreduce(&grid, dest, src, count, SHMEMX_BFLOAT16, SHMEMX_SUM);

@@ -47,5 +47,6 @@ KERNEL(light_halo, {
 })
 
 KERNEL(any_sum, shmemx_double_sum_reduce_block(team, data + count, data, count))
+KERNEL(any_sum_warp, shmemx_double_sum_reduce_warp(team, data + count, data, count))
 KERNEL(any_alltoall, shmemx_double_alltoall_block(team, data + count, data, count))
 // NOLINTEND(misc-unused-parameters)

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from commands import SOURCE, run
 
 NVCC, KERNELS = sys.argv.pop(1), sys.argv.pop(1)
-RELOCATABLE = "-arch=sm_90 -rdc=true"
-OPTIONS = ["-arch=sm_90", RELOCATABLE, *sys.argv.pop(1).split(",")]
+RELOCATABLE = ["-arch=sm_90 -rdc=true", "-arch=sm_80 -rdc=true"]
+OPTIONS = ["-arch=sm_90", *RELOCATABLE, *sys.argv.pop(1).split(",")]
 KINDS = {"any"} if KERNELS.endswith("light_grid_kernels.cu") else {"any", "light"}
 
 
@@ -46,9 +46,10 @@ class Registers(unittest.TestCase):
 
     def test_no_function_is_left_for_the_linker(self):
         """It would raise the counts, by as much as the function takes."""
-        text = self.reports[RELOCATABLE]
-        functions = set(re.findall(r"Function properties for (\w+)", text))
-        self.assertEqual(functions, set(re.findall(r"entry function '(\w+)'", text)))
+        for option in RELOCATABLE:
+            with self.subTest(option):
+                functions = set(re.findall(r"Function properties for (\w+)", self.reports[option]))
+                self.assertEqual(functions, set(re.findall(r"entry function '(\w+)'", self.reports[option])))
 
 
 if __name__ == "__main__":

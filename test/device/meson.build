@@ -17,14 +17,15 @@ device_case_sources = files(
 device_kernel_names = ['stripes', 'in_kernel', 'own_collective', 'patterns', 'transfers', 'ordering', 'bad_calls', 'api_arrays', 'api_words']
 
 device_shim_sources = []
+collective_shim_sources = []
 foreach name : device_kernel_names
   source = configure_file(
     input: shim_kernel_template,
     output: 'kernels_@0@.cpp'.format(name),
     configuration: {'SOURCE': 'test/device/@0@.cu'.format(name)},
   )
-  if name == 'in_kernel'
-    in_kernel_shim_source = source
+  if name in ['in_kernel', 'ordering', 'api_arrays']
+    collective_shim_sources += source
   else
     device_shim_sources += source
   endif
@@ -40,12 +41,12 @@ device_shim_program = shim_code + {
   'link_whole': device_shim_cases,
   'dependencies': [isomem_dep, shim_dep, dependency('threads'), dependency('dl')],
 }
-device_test_shim = executable('device-test-shim', device_shim_sources, in_kernel_shim_source, kwargs: device_shim_program)
-# For sm_120 the collectives in a program's kernel take fewer ranks at once.
-device_test_shim_sm120 = executable(
-  'device-test-shim-sm120', in_kernel_shim_source,
+device_test_shim = executable('device-test-shim', device_shim_sources, collective_shim_sources, kwargs: device_shim_program)
+# As for sm_80 with -rdc, which has every other form that device/base/register_budget.h selects.
+device_test_shim_rdc = executable(
+  'device-test-shim-rdc', collective_shim_sources,
   objects: device_test_shim.extract_objects(device_shim_sources),
-  cpp_args: '-D__CUDA_ARCH__=1200',
+  cpp_args: ['-D__CUDA_ARCH__=800', '-D__CUDACC_RDC__'],
   build_by_default: false,
   kwargs: device_shim_program,
 )
@@ -166,8 +167,8 @@ foreach job : [
 endforeach
 
 pe_tests += {
-  'name': 'device-in-kernel-sm120', 'suite': 'shim', 'program': device_test_shim_sm120,
-  'pes': [5, 4], 'args': ['in_kernel'], 'env': device_shim_env, 'timeout': 400, 'sanitize': false,
+  'name': 'device-sm80-rdc', 'suite': 'shim', 'program': device_test_shim_rdc,
+  'pes': [5, 4], 'args': ['in_kernel', 'primitives/barriers', 'api'], 'env': device_shim_env, 'timeout': 400, 'sanitize': false,
 }
 
 # name, PEs, cases, the simulated machine
