@@ -1,5 +1,4 @@
-/* A block of 1,024 threads has 64 registers for each. These builds need other code than the rest to stay within that.
- */
+/* A block of 1,024 threads has 64 registers for each. Some builds need code of their own to stay within that. */
 #ifndef ISOMEM_DEVICE_BASE_REGISTER_BUDGET_H
 #define ISOMEM_DEVICE_BASE_REGISTER_BUDGET_H
 

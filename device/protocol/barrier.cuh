@@ -125,8 +125,7 @@ ISOMEM_DEVICE bool isomem_exchange_flags(Lanes lanes, const char *call, const is
     return isomem_await_flags(team, call, number, mine, lane, width, fault);
 }
 
-// The group's first warp makes the exchange. Where its sync would be a call, a whole block does, or a warp's first
-// lane.
+// The first warp makes the exchange. Where a warp's sync is a call, a whole block does, or a warp's first lane.
 template <class Group>
 ISOMEM_DEVICE bool isomem_fails_to_exchange(Group group, const char *call, const isomem_team_view &team,
                                             const isomem_signature *signature) {
