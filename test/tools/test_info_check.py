@@ -90,9 +90,13 @@ class OnCpu(Check):
 
 
 class OnShim(Check):
-    def check(self, *options, env=None, nccl=HERE, **rest):
+    def setUp(self):
+        """Not before each job: mpirun can return while the PEs that it killed still hold their program."""
+        super().setUp()
         shutil.copy(BUILD / "tools/isomem-info", self.bin)
         shutil.copy(HERE / "check-on-shim", self.bin / "isomem-info-check")
+
+    def check(self, *options, env=None, nccl=HERE, **rest):
         usual = {"LD_LIBRARY_PATH": f"{SHIM}:{nccl}", "SHMEMX_CUBLASLT": "none", "SHMEMX_NVLS": "0"}
         usual |= {"SHMEMX_SCRATCH_SIZE": "4M", "SHMEMX_TEAM_SCRATCH_SIZE": "4M", "ISOMEM_SHIM_SMS": 1}
         return super().check(*options, env=usual | (env or {}), program=self.bin / "isomem-info", **rest)
