@@ -20,7 +20,7 @@
 #endif
 
 /* The dividend is below 2^63. */
-ISOMEM_ANYWHERE uint64_t isomem_quotient(uint64_t dividend, uint64_t divisor) {
+ISOMEM_ANYWHERE uint64_t shmemx_quotient(uint64_t dividend, uint64_t divisor) {
 #if ISOMEM_AVOIDS_CALLS
     if (!((dividend | divisor) >> 32))
         return (uint32_t)dividend / (uint32_t)divisor;

@@ -90,7 +90,7 @@ ISOMEM_DEVICE void isomem_allreduce_staged(shmemx_collective_t &call, shmemx_cha
                         ranks.batch(batch, [&](int rank, int k) {
                             terms[k] = shmemx_load((rank == me ? src.unchecked().base + own : box(step - 1, rank)) + c);
                         });
-                        if constexpr (isomem_scales<Scale>)
+                        if constexpr (shmemx_scales<Scale>)
                             ranks.batch(batch,
                                         [&](int rank, int k) { terms[k] = rank == me ? scale(terms[k]) : terms[k]; });
                     },

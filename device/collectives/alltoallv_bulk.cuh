@@ -115,7 +115,7 @@ ISOMEM_DEVICE void isomem_lay_out_legs(const isomem_table &table, isomem_exchang
     };
     const auto span_of = [&](int from, int to) {
         const uint64_t bytes = table.bytes(from, to) > exchange.packet_bytes ? table.bytes(from, to) : 0;
-        const uint64_t each = staged ? (isomem_quotient(bytes / grain, slices.count) + 1) * grain : bytes,
+        const uint64_t each = staged ? (shmemx_quotient(bytes / grain, slices.count) + 1) * grain : bytes,
                        start = slices.mine * each;
         return start >= bytes ? span{0, 0} : span{start, bytes - start < each ? bytes - start : each};
     };

@@ -105,7 +105,7 @@ struct isomem_table : shmemx_table_t {
             uint64_t value = from ? *from : place == n ? exchange.capacity : 0;
             // Every PE waits for this. A packed src is sound if n times its longest part is, or else the whole of it.
             const bool is_long = place < n && isomem_is_too_long(exchange, value * n);
-            if (__builtin_expect(ISOMEM_AVOIDS_CALLS || shmemx_warp_t().any(is_long), 0)) {
+            if (__builtin_expect(shmemx_warp_t().perhaps_any(is_long), 0)) {
                 const isomem_outgoing last = isomem_outgoing_to<Width>(exchange, n, n - 1);
                 suspect |= isomem_is_too_long(exchange, (uint64_t)last.offset + (uint64_t)last.count);
             }

@@ -97,8 +97,8 @@ ISOMEM_DEVICE void isomem_reduce_scatter_staged(shmemx_collective_t &call, shmem
         };
         // This PE's own part need not go anywhere if it can be read as whole vectors.
         const char *own = src + team.rank * bytes + at;
-        const bool keeps_own = !isomem_scales<Scale> && ((uintptr_t)own | length) % 16 == 0;
-        if constexpr (isomem_scales<Scale>)
+        const bool keeps_own = !shmemx_scales<Scale> && ((uintptr_t)own | length) % 16 == 0;
+        if constexpr (shmemx_scales<Scale>)
             ranks.template move_columns<(shmemx_ranks_t<Width>::DEPTH + 1) / 2>(
                 -1, (uint32_t)channel.group.rank(), (length + 15) / 16, (uint32_t)channel.group.size(),
                 [&](int rank, uint32_t c) { return shmemx_buffer_t<>(route(rank).from, length).load(c); },

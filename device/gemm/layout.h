@@ -111,7 +111,7 @@ ISOMEM_ANYWHERE uint32_t isomem_tile_scratch_vectors(int npes, int slots, int ou
 /* A slot also needs two rows of the header's steps. The least scratch has room for one block. */
 ISOMEM_ANYWHERE uint32_t isomem_blocks_with_scratch(const struct isomem_team_view *team,
                                                     const struct isomem_gemm_output *out, uint32_t wanted) {
-    const uint64_t room = isomem_quotient(
+    const uint64_t room = shmemx_quotient(
         team->bulk_bytes / 16, isomem_tile_scratch_vectors(team->size, out->slots, isomem_has_outboxes(out)));
     const uint32_t counted = ISOMEM_MAX_CHANNELS / 2 / out->slots, most = wanted < counted ? wanted : counted;
     return room < most ? (uint32_t)room : most;

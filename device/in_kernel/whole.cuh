@@ -75,7 +75,7 @@ ISOMEM_DEVICE bool isomem_grid_run(shmemx_grid_t &grid, const char *name, isomem
         constexpr uint32_t least_steps = 4, most_units = 4;
         const uint32_t unit = 4 * isomem_block_size();
         const uint32_t units = shmemx_piece(src.bytes / 16, 0, ~0u) / (unit * least_steps * isomem_grid_size());
-        buffers.chunk = 16 * shmemx_piece(isomem_quotient(grid.team->bulk_bytes / 16, boxes), 0,
+        buffers.chunk = 16 * shmemx_piece(shmemx_quotient(grid.team->bulk_bytes / 16, boxes), 0,
                                           unit * (units < 1            ? 1
                                                   : units < most_units ? units
                                                                        : most_units));
@@ -110,7 +110,7 @@ ISOMEM_DEVICE bool isomem_grid_allreduce(shmemx_grid_t &grid, const char *name, 
     signature.algorithm = (uint8_t)isomem_choose_allreduce(&team.limits, bytes, direct);
     const uint64_t slice = signature.algorithm == SHMEMX_ALGORITHM_LAMPORT
                                ? 0
-                               : isomem_quotient((bytes + 15) / 16 + team.size - 1, team.size) * 16;
+                               : shmemx_quotient((bytes + 15) / 16 + team.size - 1, team.size) * 16;
     return isomem_grid_run<true, true>(grid, name, signature, {dest, slice, slice ? slice : bytes, bytes},
                                        {(char *)src, slice, slice ? slice : bytes, bytes}, direct);
 }

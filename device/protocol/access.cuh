@@ -68,6 +68,8 @@ struct shmemx_warp_t {
     ISOMEM_DEVICE int size() const { return SHMEMX_WARP; }
     ISOMEM_DEVICE void sync() const { isomem_sync_warp(~0u); }
     ISOMEM_DEVICE bool any(bool mine) const { return isomem_sync_warp_any(~0u, mine); }
+    // To skip work that no lane needs. Always true where a vote would cost registers.
+    ISOMEM_DEVICE bool perhaps_any(bool mine) const { return ISOMEM_AVOIDS_CALLS || any(mine); }
     ISOMEM_DEVICE uint32_t from_lane(uint32_t value, int lane) const { return isomem_from_lane(value, lane); }
 };
 

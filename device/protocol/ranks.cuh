@@ -14,9 +14,9 @@ struct shmemx_unscaled_t {
 };
 
 template <class Scale>
-inline constexpr bool isomem_scales = true;
+inline constexpr bool shmemx_scales = true;
 template <>
-inline constexpr bool isomem_scales<shmemx_unscaled_t> = false;
+inline constexpr bool shmemx_scales<shmemx_unscaled_t> = false;
 
 template <int Width>
 struct shmemx_ranks_t {
@@ -90,7 +90,7 @@ struct shmemx_ranks_t {
             } else {
                 Batch terms[Depth] = {};
                 // With a branch between them, the compiler would scale one column before it loads the next.
-                if (isomem_scales<Scale> && column + (Depth - 1) * stride < end)
+                if (shmemx_scales<Scale> && column + (Depth - 1) * stride < end)
                     shmemx_unrolled<Depth>([&](int d) { fetch(0, column + d * stride, terms[d]); });
                 else
                     deep<Depth>(column, end, stride, [&](Index c, int d) { fetch(0, c, terms[d]); });
