@@ -70,7 +70,8 @@ struct LongCall {
 };
 
 // The shim's memory is the host's, so the kernel of the operating system knows through which addresses it was used.
-void expect_staging([[maybe_unused]] bool wanted) {
+// All PEs call this: one that went on to free its memory would take a mapping from those that are still counting.
+void expect_staging([[maybe_unused]] bool wanted, [[maybe_unused]] bool shows_here = true) {
 #ifdef ISOMEM_TEST_ON_SHIM
     std::ifstream maps("/proc/self/smaps");
     size_t size = 0, resident = 0, used = 0;
@@ -82,7 +83,8 @@ void expect_staging([[maybe_unused]] bool wanted) {
         else if (line.rfind("Rss:", 0) == 0 && fields >> resident)
             used += is_gpu && size == room >> 10 && resident;
     }
-    EXPECT(wanted == (used == 1), "%zu mappings of shareable memory were used", used);
+    EXPECT(!shows_here || (wanted ? used == 1 : used > 1), "%zu mappings of shareable memory were used", used);
+    gather(0);
 #endif
 }
 
@@ -104,8 +106,7 @@ TEST_CASE(shareable, needs_no_staging) {
                 continue;
             const Buffer memory(Place::shareable, room);
             LongCall{kind, memory, in_place}.run(team);
-            if (kind != broadcast || me != 1) // the root uses no memory but its own
-                expect_staging(false);
+            expect_staging(false, kind != broadcast || me != 1); // the root uses no memory but its own
         }
     }
     const Buffer memory(Place::shareable, room);
@@ -127,8 +128,7 @@ TEST_CASE(shareable, pes_with_other_buffers) {
     LongCall{reduce_scatter, me == 0 ? ordinary : memory, true}.run(team);
     LongCall{alltoall, is_last ? ordinary : memory}.run(team);
     LongCall{broadcast, me == 0 ? ordinary : memory}.run(team);
-    if (me && !is_last)
-        expect_staging(true);
+    expect_staging(true, me && !is_last);
     LongCall{allgather, memory, is_last}.run(team);
 }
 
