@@ -44,10 +44,10 @@ static void note_latest(int code, shmem_team_t team, const char *message, void *
 /* In reverse order, so that a message must name the PE and not its rank. */
 static shmem_team_t fresh_team(void) {
     shmem_team_t team = SHMEM_TEAM_INVALID;
+    handled.calls = 0; /* not later: the other PEs can find a mismatch without this one, whose handler then runs */
     CHECK(shmemx_team_from_pes(SHMEM_TEAM_WORLD, (int[]){2, 1, 0}, PES, &team) == 0);
     for (size_t index = 0; index < LENGTH(dest); index++)
         dest[index] = UNTOUCHED;
-    handled.calls = 0;
     return team;
 }
 
