@@ -4,6 +4,7 @@
 #include "links.h"
 #include "store_buffer.h"
 
+#include <chrono>
 #include <list>
 #include <pthread.h>
 #include <sys/prctl.h>
@@ -80,17 +81,26 @@ class Device {
         });
     }
 
-    // There are more PEs than cores, and the one that we wait for needs a core.
+    // There are more PEs than cores, and the one that we wait for needs a core. But most rounds without progress are
+    // only the shim's own random delays, and far shorter than a sleep, so those get to pass first.
     void pace() {
-        idle_rounds = schedule.progressed ? 0 : idle_rounds + 1;
-        if (idle_rounds > 0)
-            std::this_thread::sleep_for(std::chrono::microseconds(std::min(5 * idle_rounds, 1000L)));
+        using namespace std::chrono_literals;
+        if (schedule.progressed) {
+            nap = 0us;
+        } else if (std::chrono::steady_clock::now() - polling_since < 30us) {
+            return;
+        } else {
+            nap = std::min(nap + 50us, 1000us);
+            std::this_thread::sleep_for(nap);
+        }
+        polling_since = std::chrono::steady_clock::now();
     }
 
     std::list<Grid> grids;
     std::vector<std::unique_ptr<Block>> blocks;
     std::vector<std::unique_ptr<Block>> stopped; // by a fault; their fibers never run again
-    long idle_rounds = 0;
+    std::chrono::steady_clock::time_point polling_since;
+    std::chrono::microseconds nap{0};
 };
 
 } // namespace
