@@ -10,6 +10,7 @@
 #     'args': ['--rounds', '3'],
 #     'env': {'SHMEMX_TIMEOUT': '2'},
 #     'timeout': 60,                    # seconds
+#     'priority': 1,                    # starts a long job early, so that it does not run alone at the end
 #     'depends': [a_library],
 #     'sanitize': false,                # for a slow job whose code other jobs reach too
 #   }
@@ -76,6 +77,7 @@ foreach entry : pe_tests + example_tests
       # tools/check does not run the shim's jobs twice.
       suite: entry['suite'] == 'shim' and pes in sanitized ? ['shim', 'also-sanitized'] : entry['suite'],
       timeout: entry.get('timeout', 60),
+      priority: entry.get('priority', 0),
       is_parallel: not on_gpu,
     )
   endforeach

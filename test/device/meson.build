@@ -235,7 +235,7 @@ foreach job : have_ucx ? [
   pe_tests += {
     'name': 'device-machines', 'suite': 'shim', 'program': device_test_shim,
     'pes': [job[0]], 'args': job[2], 'env': device_shim_env + machines,
-    'timeout': 400, 'sanitize': job[0] == 3,
+    'timeout': 400, 'sanitize': job[0] == 3, 'priority': 1,
   }
 endforeach
 
@@ -347,5 +347,5 @@ endif
 test(
   'choices', python,
   args: [files('../shim/test_choices.py'), executable('choices', '../shim/choices.cpp', dependencies: [isomem_dep, shim_dep], kwargs: shim_code)],
-  env: test_env + device_shim_env, depends: lib_plugins, suite: 'shim', timeout: 300,
+  env: test_env + device_shim_env, depends: lib_plugins, suite: ['shim', 'also-sanitized'], timeout: 300,
 )

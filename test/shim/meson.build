@@ -9,7 +9,8 @@
 shim_includes = [include_directories('include'), public_includes]
 shim_kernel_template = files('kernels.cpp.in')
 shim_code = {
-  'override_options': ['optimization=1', 'debug=false'], # quick to build
+  # Quick to build. With sanitizers, -O1 takes 40% longer to compile than -Og, and runs no faster.
+  'override_options': [get_option('b_sanitize') == 'none' ? 'optimization=1' : 'optimization=g', 'debug=false'],
   'gnu_symbol_visibility': 'inlineshidden',
   'implicit_include_directories': false,
 }
